@@ -1,0 +1,120 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"penstock/formats/change"
+	"penstock/storage"
+)
+
+// ErrStale means that a destination table is not as a batch needs it: its
+// checkpoint is another, or a loaded part is gone.
+var ErrStale = errors.New("the destination table is not as Penstock left it")
+
+// A Sink is a destination. Its methods are safe for concurrent use. Errors that
+// will not pass by themselves are problem.Errors.
+type Sink interface {
+	// Check reports all that keeps the destination from being written, and
+	// leaves nothing changed.
+	Check(ctx context.Context) []error
+	Naming() Naming
+	// Table does no I/O. A sink that needs a row index keeps it in the store,
+	// which is nil for a caller that only reads the checkpoint.
+	Table(name change.TableName, store *storage.Store) SinkTable
+	Close()
+}
+
+// Naming is what a destination demands of names.
+type Naming struct {
+	DefaultSchema  string
+	MaxTableBytes  int
+	MaxColumnBytes int  // 0 for no limit
+	IgnoresCase    bool // names that differ only by case collide
+}
+
+// A SinkTable is one table of a destination, which need not exist yet. Load and
+// its writers are safe for concurrent use; the rest is called one at a time.
+// Rows are valid only until the call that they were passed to returns.
+type SinkTable interface {
+	// Checkpoint reads the table's checkpoint afresh. It is zero if there is no
+	// table, and has no Copy if the rows are no longer those that it was
+	// written with. A table that Penstock did not create is a problem.Error.
+	Checkpoint(ctx context.Context) (Checkpoint, error)
+	// Apply commits a batch and its checkpoint at once, or fails with ErrStale.
+	// After any other error the outcome is unknown.
+	Apply(ctx context.Context, batch Batch) error
+
+	// Load starts a part of a copy. No reader sees it until a batch names it.
+	// The schemas of a copy's parts are prefixes of that batch's schema, and no
+	// two of their rows share a key.
+	Load(ctx context.Context, copyID string, schema change.Schema, bad BadValue) (PartWriter, error)
+	// Abandon removes the parts of a copy that no batch has named.
+	Abandon(ctx context.Context, copyID string) error
+
+	// Lookup yields the rows that have the keys, in any order and in the
+	// checkpoint's schema. Only the listed columns are read, and the other
+	// cells are NULL. The keys are distinct and sorted.
+	Lookup(ctx context.Context, keys []change.Key, columns []int, yield func(change.Key, change.Row) error) error
+	// Scan yields every row, in the checkpoint's schema.
+	Scan(ctx context.Context, yield func(change.Row) error) error
+}
+
+// A PartWriter takes the rows of one part of a copy.
+type PartWriter interface {
+	Write(row change.Row) error
+	// Finish makes the part durable.
+	Finish() (Part, error)
+	// Discard frees the writer. After Finish it does nothing.
+	Discard()
+}
+
+// Part is a sink's receipt for a loaded part. It outlives the process.
+type Part []byte
+
+// BadValue is asked about each cell that is a misfit, or that the destination
+// cannot hold. If it returns nil, NULL is written.
+type BadValue func(row change.Row, column int, reason string) error
+
+// Batch is one commit to a destination table. In order: the table is created
+// or given To.Schema, Replace empties it, Parts join it, and Changes apply.
+//
+// Columns are matched by ID. One that the table has may be renamed or widened,
+// or with Replace changed at will; one that To.Schema lacks is dropped.
+type Batch struct {
+	From, To Checkpoint
+	Replace  bool
+	Parts    []Part
+	// Changes yields each key once, in order, with its row or with nil to
+	// delete it. No cell is unchanged. If the schema has no key, each row is
+	// appended and its key means nothing. Changes may be nil.
+	Changes func(yield func(change.Key, change.Row) error) error
+	Bad     BadValue
+}
+
+// Checkpoint says what a destination table holds. A sink stores it whole, as
+// JSON.
+type Checkpoint struct {
+	Pipeline string `json:"pipeline"`
+	Source   string `json:"source"` // the Server.Identity
+	Copy     string `json:"copy"`
+	// Batch counts the copy's batches, and Position is where the last ended.
+	Batch    uint64          `json:"batch"`
+	Position change.Position `json:"position"`
+	// Sequence is the highest that any change in the table may have.
+	Sequence int64         `json:"sequence"`
+	Schema   change.Schema `json:"schema"`
+	// Dropped gives, by ID, when each kept column left the source.
+	Dropped map[string]time.Time `json:"dropped,omitempty"`
+}
+
+// Exists reports whether there is a table.
+func (c Checkpoint) Exists() bool { return c.Pipeline != "" }
+
+// Same reports whether both stand for the same commit.
+func (c Checkpoint) Same(other Checkpoint) bool {
+	return c.Pipeline == other.Pipeline && c.Copy == other.Copy && c.Batch == other.Batch &&
+		bytes.Equal(c.Position, other.Position)
+}

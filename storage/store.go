@@ -1,0 +1,4 @@
+package storage
+
+// Store is a data directory's database.
+type Store struct{}
