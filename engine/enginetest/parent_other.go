@@ -1,0 +1,8 @@
+//go:build !linux
+
+package enginetest
+
+import "syscall"
+
+// dieWithParent does nothing: only Linux offers it.
+func dieWithParent(*syscall.SysProcAttr) {}
