@@ -1,0 +1,221 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2/sstable"
+
+	"penstock/formats/change"
+)
+
+// Buffer folds changes into sets. Writes gather in the front, and are neither
+// durable nor visible to the store's readers until Spill. A buffer serves one
+// goroutine, and is of no use after an error.
+//
+// Invariant: a key's entry is the one in the front if there is one, and
+// otherwise the one in Pebble.
+type Buffer struct {
+	store      *Store
+	front      front
+	frontBytes int
+	// unspilled holds the spaces made since the last spill. They lie wholly in
+	// the front, so a miss there is final.
+	unspilled map[Space]bool
+	finders   map[Space]*Finder
+	tallies   map[Space]*tally
+	sampled   int // keys in all tallies
+
+	row   change.Row
+	value []byte
+}
+
+// arenaSlack lets the front pass its size, between two calls of Full, without
+// its arena being moved.
+const arenaSlack = 2 << 20
+
+// NewBuffer returns a buffer that is full at frontBytes, which is at most 2 GiB.
+func (s *Store) NewBuffer(frontBytes int) *Buffer {
+	return &Buffer{
+		store:      s,
+		front:      newFront(frontBytes + arenaSlack),
+		frontBytes: frontBytes,
+		unspilled:  map[Space]bool{},
+		finders:    map[Space]*Finder{},
+		tallies:    map[Space]*tally{},
+	}
+}
+
+// Upsert makes row the latest version of key. Its earlier version had the key
+// from, which is deleted if it differs, and supplies any unchanged cells. The
+// entry that results is valid until the next call.
+func (b *Buffer) Upsert(set *Set, key, from change.Key, row change.Row) (Entry, error) {
+	entry, err := b.Fill(set, from, row)
+	if err == nil && !slices.Equal(key, from) {
+		err = b.put(set, from, Entry{})
+	}
+	if err != nil {
+		return Entry{}, err
+	}
+	return entry, b.put(set, key, entry)
+}
+
+// Delete makes the key's latest version a deletion.
+func (b *Buffer) Delete(set *Set, key change.Key) error { return b.put(set, key, Entry{}) }
+
+// Append adds an entry under a key that the set does not have, such as a
+// sequence number.
+func (b *Buffer) Append(set *Set, key change.Key, entry Entry) {
+	b.encode(set, entry)
+	b.front.items = append(b.front.items, b.front.place(set.Space, key, b.value))
+	set.Rows++
+	set.Bytes += int64(len(key) + len(b.value))
+}
+
+// Fill returns row with its unchanged cells taken from the set's version of the
+// key, as far as it has them. The entry is valid until the next call.
+func (b *Buffer) Fill(set *Set, key change.Key, row change.Row) (Entry, error) {
+	if !row.Partial() {
+		return Entry{Row: row}, nil
+	}
+	earlier, err := b.latest(set.Space, key)
+	if err != nil || earlier.Row == nil {
+		return Entry{Row: row, Origin: key}, err
+	}
+	// The earlier entry lies in memory that the next write may reuse.
+	b.row = append(b.row[:0], earlier.Origin...).AppendFilled(row, earlier.Row)
+	entry := Entry{Row: b.row[len(earlier.Origin):]}
+	if earlier.Origin != nil && entry.Row.Partial() {
+		entry.Origin = change.Key(b.row[:len(earlier.Origin)])
+	}
+	return entry, nil
+}
+
+func (b *Buffer) latest(space Space, key change.Key) (Entry, error) {
+	if it, _ := b.front.find(space, key, b.front.hash(space, key)); it != nil {
+		return parseEntry(b.front.value(it))
+	}
+	if space == 0 || b.unspilled[space] {
+		return Entry{}, nil
+	}
+	if b.finders[space] == nil {
+		b.finders[space] = b.store.NewFinder(space)
+	}
+	entry, _, err := b.finders[space].Find(key)
+	return entry, err
+}
+
+// encode readies the set for the entry, and leaves the entry's bytes in b.value.
+func (b *Buffer) encode(set *Set, entry Entry) {
+	if set.Space == 0 {
+		set.Space = b.store.NewSpace()
+		b.unspilled[set.Space] = true
+	}
+	set.Partial = set.Partial || entry.Origin != nil
+	b.value = entry.appendTo(b.value[:0])
+}
+
+func (b *Buffer) put(set *Set, key change.Key, entry Entry) error {
+	b.encode(set, entry)
+	hash, size := b.front.hash(set.Space, key), len(key)+len(b.value)
+	replacedBytes, replaced := b.front.put(set.Space, key, hash, b.value)
+	switch {
+	case !b.unspilled[set.Space]:
+		return b.count(set, hash, size)
+	case replaced:
+		set.Bytes += int64(len(b.value) - replacedBytes)
+	default:
+		set.Rows++
+		set.Bytes += int64(size)
+	}
+	return nil
+}
+
+// count counts a write to a set that is partly in Pebble, where asking whether
+// each key is new would cost more than all the rest of folding.
+func (b *Buffer) count(set *Set, hash uint64, size int) error {
+	t := b.tallies[set.Space]
+	if t == nil {
+		t = &tally{sizes: map[uint64]uint32{}}
+		b.tallies[set.Space] = t
+		err := b.store.scan(set.Space.appendPrefix(nil), func(key, value []byte) error {
+			b.sample(t, b.front.hash(set.Space, key), len(key)+len(value))
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	b.sample(t, hash, size)
+	set.Rows, set.Bytes = t.totals()
+	return nil
+}
+
+func (b *Buffer) sample(t *tally, hash uint64, size int) {
+	if b.sampled += t.set(hash, size); b.sampled > maxSampledKeys {
+		largest := slices.MaxFunc(slices.Collect(maps.Values(b.tallies)), func(x, y *tally) int {
+			return len(x.sizes) - len(y.sizes)
+		})
+		b.sampled -= largest.thin()
+	}
+}
+
+// Seal frees the memory that writing to the set needed. Its entries stay.
+func (b *Buffer) Seal(set Set) {
+	if t := b.tallies[set.Space]; t != nil {
+		b.sampled -= len(t.sizes)
+		delete(b.tallies, set.Space)
+	}
+}
+
+// Full reports whether it is time to spill.
+func (b *Buffer) Full() bool { return len(b.front.items) > 0 && b.front.bytes() >= b.frontBytes }
+
+// Spill empties the front into Pebble, atomically with the records, and
+// returns once both are durable.
+func (b *Buffer) Spill(records map[string][]byte) error {
+	var paths []string
+	defer func() { b.store.removeScratch(paths...) }()
+	// Records get an sstable of their own. In the rows' they would stretch it
+	// over every other space, and force compactions.
+	writers := []func(*sstable.Writer) error{func(w *sstable.Writer) error { return writeRecords(w, records) }}
+	if len(b.front.items) > 0 {
+		b.front.sort()
+		writers = append(writers, b.front.writeTo)
+	}
+	for _, write := range writers {
+		path, err := b.store.writeTable(forScans, write)
+		if err != nil {
+			return err
+		}
+		paths = append(paths, path)
+	}
+	if err := b.store.db.Ingest(context.Background(), paths); err != nil {
+		return err
+	}
+	paths = nil
+	b.front.reset(b.frontBytes + arenaSlack)
+	b.row, b.value = nil, nil // as large as the largest row since the last spill
+	clear(b.unspilled)
+	return b.Close()
+}
+
+func writeRecords(w *sstable.Writer, records map[string][]byte) error {
+	for _, name := range slices.Sorted(maps.Keys(records)) {
+		if err := w.Set([]byte(recordTag+name), records[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close releases the buffer's hold on the store. It spills nothing.
+func (b *Buffer) Close() (err error) {
+	for _, f := range b.finders {
+		err = errors.Join(err, f.Close())
+	}
+	clear(b.finders)
+	return err
+}

@@ -1,0 +1,132 @@
+package storage
+
+import (
+	"encoding/binary"
+	"maps"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"penstock/formats/change"
+)
+
+// Location is where a row lies in a lake. It is stored as the file (8 bytes)
+// and the row (an unsigned varint).
+type Location struct {
+	File uint64
+	Row  int64
+}
+
+// Index maps keys to locations. Its label says, in its owner's terms, which
+// state of a table it describes. It is safe for concurrent use.
+type Index struct {
+	store *Store
+	key   string // of its header: the space, then the label
+	space Space
+}
+
+// Index opens the named index, and creates it if need be.
+func (s *Store) Index(name string) (*Index, error) {
+	s.creatingIndex.Lock()
+	defer s.creatingIndex.Unlock()
+	x := &Index{store: s, key: indexTag + name}
+	header, err := s.get(x.key)
+	if err != nil {
+		return nil, err
+	}
+	if header != nil {
+		x.space = Space(binary.BigEndian.Uint64(header))
+		return x, nil
+	}
+	x.space = s.NewSpace()
+	return x, x.setLabel(nil)
+}
+
+// IndexNames lists the indexes whose names begin with prefix.
+func (s *Store) IndexNames(prefix string) ([]string, error) {
+	found, err := s.list(indexTag + prefix)
+	names := slices.Sorted(maps.Keys(found))
+	for i := range names {
+		names[i] = prefix + names[i]
+	}
+	return names, err
+}
+
+// Label is nil until an update has set one.
+func (x *Index) Label() ([]byte, error) {
+	header, err := x.store.get(x.key)
+	if len(header) <= 8 {
+		return nil, err
+	}
+	return header[8:], nil
+}
+
+func (x *Index) setLabel(label []byte) error {
+	header := append(binary.BigEndian.AppendUint64(nil, uint64(x.space)), label...)
+	return x.store.db.Set([]byte(x.key), header, pebble.Sync)
+}
+
+// Drop removes the index, which is not used again.
+func (x *Index) Drop() error {
+	if err := x.store.db.Delete([]byte(x.key), pebble.Sync); err != nil {
+		return err
+	}
+	return x.store.Free(x.space)
+}
+
+// IndexReader looks keys up in the index as it was at the first look-up.
+type IndexReader struct{ finder finder }
+
+// NewReader returns a reader for one goroutine.
+func (x *Index) NewReader() *IndexReader {
+	return &IndexReader{finder{store: x.store, space: x.space}}
+}
+
+// Find is fastest when keys rise from call to call.
+func (r *IndexReader) Find(key change.Key) (Location, bool, error) {
+	value, found, err := r.finder.seek(key)
+	if !found {
+		return Location{}, false, err
+	}
+	if len(value) <= 8 {
+		return Location{}, false, errMalformed
+	}
+	row, _ := binary.Uvarint(value[8:])
+	return Location{File: binary.BigEndian.Uint64(value), Row: int64(row)}, true, nil
+}
+
+// Close releases the reader.
+func (r *IndexReader) Close() error { return r.finder.close() }
+
+// IndexUpdate gathers writes, in any order and in bounded memory. Of two writes
+// to a key, the later wins.
+type IndexUpdate struct {
+	index  *Index
+	loader loader
+}
+
+// NewUpdate returns an update for one goroutine. Several may be open at once.
+func (x *Index) NewUpdate() *IndexUpdate {
+	return &IndexUpdate{x, loader{store: x.store, space: x.space}}
+}
+
+// Put sets a key's location.
+func (u *IndexUpdate) Put(key change.Key, at Location) error {
+	var room [8 + binary.MaxVarintLen64]byte
+	return u.loader.put(key, binary.AppendUvarint(binary.BigEndian.AppendUint64(room[:0], at.File), uint64(at.Row)))
+}
+
+// Delete removes a key.
+func (u *IndexUpdate) Delete(key change.Key) error { return u.loader.delete(key) }
+
+// Commit applies the writes, and then sets the label unless it is nil. A crash
+// may leave some of the writes applied under the old label.
+func (u *IndexUpdate) Commit(label []byte) error {
+	if err := u.loader.commit(); err != nil || label == nil {
+		return err
+	}
+	return u.index.setLabel(label)
+}
+
+// Discard forgets the writes. After Commit it does nothing.
+func (u *IndexUpdate) Discard() { u.loader.discard() }
