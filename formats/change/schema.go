@@ -96,6 +96,9 @@ type Column struct {
 	// Parent is the ID of the document column that this one was flattened
 	// from. A flattened cell is unchanged exactly when its parent's is.
 	Parent string `json:"parent,omitempty"`
+	// Compressed marks a column whose values may be compressed until they are
+	// delivered. They arrive the same either way, so it is no part of Rule.
+	Compressed bool `json:"compressed,omitempty"`
 }
 
 // Holds reports whether c is old, at most renamed or widened.

@@ -1,0 +1,260 @@
+package transform
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"unsafe"
+
+	"penstock/engine/problem"
+	"penstock/formats/change"
+)
+
+// MaxFlattenedColumns is the most columns that flatten adds to one table.
+const MaxFlattenedColumns = 1000
+
+const (
+	// maxFlattenDepth is where objects stay nested whatever max_depth says.
+	maxFlattenDepth = 100
+	maxNameBytes    = 1000
+	// maxFieldBytes bounds what is remembered of a column's fields. Those that
+	// are left out or null make no column, so nothing else limits them.
+	maxFieldBytes = 4 << 20
+	jsonSpace     = " \t\r\n"
+)
+
+// document is a column that is flattened.
+type document struct {
+	column change.Column // in the output
+	rules  pathRules
+	depth  int
+	// root and the fields beneath it only cache what the rules say of each
+	// path, in about fieldBytes.
+	root       *field
+	fieldBytes int
+	unchanged  bool // in the row at hand
+}
+
+// field is one place in a column's documents.
+type field struct {
+	parent  *field
+	name    string
+	path    string
+	fields  map[string]*field
+	reached bool // something at or beneath it is kept
+
+	// These apply when its value is kept whole.
+	treatment treatment
+	misfit    string
+	leaves    []*leaf // one for each kind of value seen
+
+	last int // the index of its last member in the object at hand
+}
+
+// leaf is a flattened column.
+type leaf struct {
+	document *document
+	kind     change.Kind
+	// start and end locate its cell in flattener.cells. If they are equal, the
+	// row at hand has no value for it.
+	start, end int
+}
+
+// flattener holds a plan's flattened columns, which end its schema.
+type flattener struct {
+	leaves []*leaf
+	byID   map[string]*leaf
+	places map[string]string // from a column's name to its field's place
+
+	scanner scanner
+	decoder decoder
+	fields  []*field // of each of the scanner's members
+	cells   change.Row
+}
+
+// newDocument returns nil if the rules keep nothing of the column.
+func (r Rules) newDocument(column change.Column) *document {
+	d := &document{rules: r.rulesBeneath(column.Name)}
+	if !d.rules.reaches("") {
+		return nil
+	}
+	d.depth = min(cmp.Or(r.Table.Flatten.MaxDepth, maxFlattenDepth), maxFlattenDepth)
+	d.root = d.newField(nil, "", "")
+	d.column = d.root.treatment.describe(column, r.Keys)
+	d.column.Rule = d.rules.identity(r.Table.Flatten.MaxDepth, r.Keys)
+	return d
+}
+
+func (d *document) newField(parent *field, name, path string) *field {
+	f := &field{parent: parent, name: name, path: path, reached: d.rules.reaches(path)}
+	f.treatment, f.misfit = d.rules.treat(path)
+	d.fieldBytes += int(unsafe.Sizeof(*f)) + len(name) + len(path)
+	return f
+}
+
+// fieldOf returns the named field of parent.
+func (d *document) fieldOf(parent *field, name []byte) *field {
+	f := parent.fields[string(name)]
+	if f == nil {
+		if parent.fields == nil {
+			parent.fields = map[string]*field{}
+		}
+		f = d.newField(parent, string(name), parent.path+separator+string(name))
+		parent.fields[f.name] = f
+	}
+	return f
+}
+
+// place spells the way to a field without ambiguity, as in `."address"."city"`.
+func (f *field) place() string {
+	if f.parent == nil {
+		return ""
+	}
+	return f.parent.place() + "." + strconv.QuoteToASCII(f.name)
+}
+
+// flatten appends the document column's own cell to out, and sets its leaves.
+func (p *Plan) flatten(out change.Row, d *document, cell change.Cell) (change.Row, error) {
+	if d.unchanged = cell.State == change.Unchanged; cell.State != change.Value {
+		return out.Append(cell), nil
+	}
+	f := &p.flattener
+	if !f.scanner.scan(cell.Bytes, d.depth) {
+		return out.AppendMisfit(fmt.Sprintf("the value is not JSON, or nests more than %d levels deep", maxNesting)), nil
+	}
+	switch text := bytes.TrimLeft(cell.Bytes, jsonSpace); {
+	case text[0] == '{':
+		if d.fieldBytes > maxFieldBytes {
+			d.root.fields, d.fieldBytes = nil, 0
+		}
+		n := len(f.scanner.members)
+		f.fields = slices.Grow(f.fields[:0], n)[:n]
+		return out.AppendNull(), p.flattenObject(d, d.root, 0, n)
+	case text[0] == 'n' || d.root.treatment.drop:
+		return out.AppendNull(), nil
+	default:
+		return p.appendWhole(out, d.root, change.JSON, cell.Bytes), nil
+	}
+}
+
+// flattenObject sets the leaves of the object whose members lie in [from, to).
+func (p *Plan) flattenObject(d *document, object *field, from, to int) error {
+	members, fields := p.flattener.scanner.members, p.flattener.fields
+	// Of members with one name, only the last counts, so find those first.
+	for i := from; i < to; i = members[i].end {
+		name, ok := p.flattener.decoder.unescape(members[i].name)
+		if !ok {
+			return d.refuse(object, "has a field whose name is not valid Unicode")
+		}
+		fields[i] = d.fieldOf(object, name)
+		fields[i].last = i
+	}
+	for i := from; i < to; i = members[i].end {
+		var err error
+		switch m, f := &members[i], fields[i]; {
+		case f.last != i || !f.reached || m.value[0] == 'n':
+		case len(d.column.Name)+len(f.path) > maxNameBytes:
+			err = d.refuse(object, fmt.Sprintf("has a field whose flattened name is over %d bytes", maxNameBytes))
+		case m.end > i+1:
+			err = p.flattenObject(d, f, i+1, m.end)
+		case !f.treatment.drop:
+			err = p.setLeaf(d, f, m.value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *document) refuse(object *field, fact string) error {
+	name := d.column.Name + object.path
+	return problem.New("flatten: %q %s", name, fact).
+		Remedy("exclude %q, lower flatten.max_depth, or keep %q whole with as_text", name, d.column.Name)
+}
+
+func (p *Plan) setLeaf(d *document, f *field, text []byte) error {
+	kind, value := p.flattener.decoder.decode(text)
+	leaf, err := p.leafOf(d, f, kind)
+	if err != nil {
+		return err
+	}
+	leaf.start = len(p.flattener.cells)
+	p.flattener.cells = p.appendWhole(p.flattener.cells, f, kind, value)
+	leaf.end = len(p.flattener.cells)
+	return nil
+}
+
+// appendWhole appends the cell of a value that is not split any further.
+func (p *Plan) appendWhole(out change.Row, f *field, kind change.Kind, value []byte) change.Row {
+	// Brackets alone have nothing to hide.
+	if f.misfit != "" && (kind != change.JSON || len(bytes.Trim(value, "{}[]"+jsonSpace)) > 0) {
+		return out.AppendMisfit(f.misfit)
+	}
+	return p.appendTreated(out, f.treatment, change.Type{Kind: kind}, value)
+}
+
+// leafOf returns the column for a field's values of one kind, adding it if it is new.
+func (p *Plan) leafOf(d *document, f *field, kind change.Kind) (*leaf, error) {
+	if f.treatment.protection != unprotected {
+		kind = change.String
+	}
+	for _, leaf := range f.leaves {
+		if leaf.kind == kind {
+			return leaf, nil
+		}
+	}
+	id := fmt.Sprintf("%s%s:%s", d.column.ID, f.place(), kind)
+	if p.flattener.byID[id] == nil {
+		if err := p.addLeaf(d, f, id, kind); err != nil {
+			return nil, err
+		}
+	}
+	f.leaves = append(f.leaves, p.flattener.byID[id])
+	return p.flattener.byID[id], nil
+}
+
+func (p *Plan) addLeaf(d *document, f *field, id string, kind change.Kind) error {
+	flat := &p.flattener
+	name, place := d.column.Name+f.path, strconv.Quote(d.column.Name)+f.place()
+	if other := flat.places[name]; other != place && p.schema.Named(name) >= 0 {
+		return problem.New("flatten: %s and %s would both be named %q", cmp.Or(other, "a column of the table"), place, name).
+			Remedy("exclude %q, lower flatten.max_depth, or keep %q whole with as_text", name, d.column.Name)
+	}
+	if len(flat.leaves) == MaxFlattenedColumns {
+		return d.refuse(f.parent, fmt.Sprintf("takes the table past %d flattened columns", MaxFlattenedColumns))
+	}
+	if flat.byID == nil {
+		flat.byID, flat.places = map[string]*leaf{}, map[string]string{}
+	}
+	added := &leaf{document: d, kind: kind}
+	flat.leaves, flat.byID[id], flat.places[name] = append(flat.leaves, added), added, place
+	column := change.Column{ID: id, Name: name, Type: change.Type{Kind: kind}, Parent: d.column.ID}
+	p.schema.Columns = slices.Concat(p.schema.Columns, []change.Column{f.treatment.describe(column, p.protector.keys)})
+	return nil
+}
+
+// reset forgets the last row.
+func (f *flattener) reset() {
+	f.cells = f.cells[:0]
+	for _, leaf := range f.leaves {
+		leaf.end = leaf.start
+	}
+}
+
+// appendLeaves appends a cell for each flattened column.
+func (f *flattener) appendLeaves(out change.Row) change.Row {
+	for _, leaf := range f.leaves {
+		switch {
+		case leaf.end > leaf.start:
+			out = append(out, f.cells[leaf.start:leaf.end]...)
+		case leaf.document.unchanged:
+			out = out.AppendUnchanged()
+		default:
+			out = out.AppendNull()
+		}
+	}
+	return out
+}
