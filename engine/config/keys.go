@@ -1,0 +1,144 @@
+package config
+
+import "strings"
+
+// later stands for a key that is read once the keys it builds on have been.
+func later(value) {}
+
+func (c *Config) read(root value) {
+	found := root.mapping(keys{
+		"name":           func(v value) { c.Name = v.identifier(maxNameBytes) },
+		"data_dir":       func(v value) { c.DataDir = v.path(v.line, v.word()) },
+		"listen":         readListen,
+		"console":        unsupported,
+		"source":         later,
+		"destination":    later,
+		"backfill":       c.Backfill.read,
+		"buffer":         c.Buffer.read,
+		"system_columns": c.SystemColumns.read,
+		"hashing":        c.Hashing.read,
+		"encryption":     c.Encryption.read,
+		"exclude_tables": c.readExcludeTables,
+		"flush":          later,
+		"defaults":       later,
+		"tables":         later,
+	})
+	root.requireURL("source", found["source"], c.Source.read(found["source"]), "postgres://USER@HOST/DATABASE")
+	root.requireURL("destination", found["destination"], c.Destination.read(found["destination"]), "./lake")
+	if c.Name == "" {
+		c.Name = defaultName(c.Destination.URL)
+	}
+
+	c.Defaults.Flush = defaultFlush(c.Destination.URL)
+	c.Defaults.Flush.read(found["flush"])
+	c.Defaults.checkConflicts(found["defaults"].mapping(c.Defaults.keys()))
+	if found["tables"].given() {
+		c.readTables(found["tables"])
+	}
+	root.checkPlaces(c, found["data_dir"].line, found["encryption"].line)
+}
+
+func (r *reader) requireURL(key string, section value, found map[string]value, example string) {
+	if !found["url"].given() {
+		r.refuse(section.line, "%s.url is missing", key).Remedy("%s: {url: %q}", key, example)
+	}
+}
+
+func readListen(v value) {
+	// Tools that write YAML 1.1 turn a bare off into false.
+	if address, ok := v.scalar(); ok && !strings.EqualFold(address, "off") && !strings.EqualFold(address, "false") {
+		v.refuse(v.line, "this version does not support listen: it serves no console or metrics").Remedy("listen: off")
+	}
+}
+
+func (s *Source) read(v value) map[string]value {
+	return v.mapping(keys{
+		"url":         func(v value) { s.URL = strings.TrimSpace(v.word()) },
+		"publication": func(v value) { s.Publication = v.word() },
+		"slot":        func(v value) { s.Slot = v.identifier(63) },
+	})
+}
+
+func (d *Destination) read(v value) map[string]value {
+	found := v.mapping(keys{
+		"url":            func(v value) { d.URL = v.destinationURL(v.line, strings.TrimSpace(v.word())) },
+		"schema":         func(v value) { d.Schema = v.word() },
+		"mirror_schemas": func(v value) { d.MirrorSchemas = v.boolean() },
+		"format":         func(v value) { v.choice([]string{"iceberg"}, "parquet", "arrow") },
+		"deletes":        func(v value) { v.choice([]string{"position"}, "vectors", "rewrite") },
+		"catalog":        unsupported,
+		"keep_snapshots": unsupported,
+	})
+	if d.MirrorSchemas && d.Schema != "" {
+		found["mirror_schemas"].reject("keeps the source's schemas, but destination.schema names one for all tables").
+			Remedy("remove one of them")
+	}
+	return found
+}
+
+func (b *Backfill) read(v value) {
+	v.mapping(keys{
+		"connections": func(v value) { b.Connections = connections.read(v) },
+		"max_rate":    func(v value) { b.BytesPerSecond = byteRate.read(v) },
+		"recopy":      func(v value) { b.Ask = v.choice([]string{"auto", "ask"}) == "ask" },
+	})
+}
+
+func (b *Buffer) read(v value) {
+	v.mapping(keys{
+		"memory":      func(v value) { b.MemoryBytes = memorySize.read(v) },
+		"disk":        func(v value) { b.DiskBytes = diskSize.read(v) },
+		"acknowledge": func(v value) { v.choice([]string{"buffered"}, "delivered") },
+	})
+}
+
+func (s *SystemColumns) read(v value) {
+	v.mapping(keys{
+		"prefix":        func(v value) { s.Prefix = v.word() },
+		"operation":     func(v value) { s.Operation = v.boolean() },
+		"updated_at":    func(v value) { s.UpdatedAt = v.boolean() },
+		"db_updated_at": func(v value) { s.DBUpdatedAt = v.boolean() },
+	})
+}
+
+func (h *Hashing) read(v value) {
+	v.mapping(keys{"salt": func(v value) { h.Salt = v.text() }})
+}
+
+func (e *Encryption) read(v value) {
+	found := v.mapping(keys{
+		"key_file":    func(v value) { e.KeyFile = v.path(v.line, v.word()) },
+		"key":         func(v value) { e.Key = v.word() },
+		"kms_key":     func(v value) { e.KMSKey = v.word() },
+		"wrapped_key": func(v value) { e.WrappedKey = v.word() },
+		"old_keys": func(v value) {
+			for _, item := range v.items() {
+				e.OldKeys = append(e.OldKeys, item.word())
+			}
+		},
+	})
+	var origins []string
+	for _, key := range []string{"key_file", "key", "kms_key"} {
+		if found[key].given() {
+			origins = append(origins, key)
+		}
+	}
+	if len(origins) > 1 {
+		v.reject("has %s, and the key comes from only one", either(origins, "and")).
+			Remedy("keep one; earlier keys go in old_keys")
+	}
+	if found["wrapped_key"].given() && !found["kms_key"].given() {
+		found["wrapped_key"].reject("needs kms_key to unwrap it").Remedy("add kms_key with the ARN of the key that wrapped it")
+	}
+	if found["key"].given() || found["kms_key"].given() {
+		e.KeyFile = ""
+	}
+}
+
+func (f *Flush) read(v value) {
+	v.mapping(keys{
+		"interval": func(v value) { f.Interval = interval.read(v) },
+		"rows":     func(v value) { f.Rows = rowCount.read(v) },
+		"bytes":    func(v value) { f.Bytes = flushSize.read(v) },
+	})
+}

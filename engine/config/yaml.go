@@ -1,0 +1,208 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+
+	"penstock/engine/problem"
+)
+
+// A reader walks a YAML document and gathers every mistake in it. Decoding
+// into structs would not do: its errors quote values, which may be secrets.
+type reader struct {
+	file     string // as the user gave it; empty for the command line
+	dir      string // where relative paths start
+	mistakes []mistake
+	// needs reports whether an unset variable matters under a key.
+	needs func(key string) bool
+}
+
+type mistake struct {
+	line int
+	err  *problem.Error
+}
+
+// refuse records a mistake. Line 0 stands for no line in particular.
+func (r *reader) refuse(line int, format string, args ...any) *problem.Error {
+	place := ""
+	switch {
+	case line > 0:
+		place = fmt.Sprintf("%s, line %d: ", r.file, line)
+	case r.file != "":
+		place = r.file + ": "
+	}
+	err := problem.Usage("%s%s", place, fmt.Sprintf(format, args...))
+	r.mistakes = append(r.mistakes, mistake{line, err})
+	return err
+}
+
+// err joins the mistakes in the order of their lines.
+func (r *reader) err() error {
+	slices.SortStableFunc(r.mistakes, func(a, b mistake) int { return a.line - b.line })
+	var all []error
+	for _, m := range r.mistakes {
+		all = append(all, m.err)
+	}
+	return errors.Join(all...)
+}
+
+var (
+	syntaxMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	// An unquoted secret that starts with * is taken for an anchor's name.
+	anchorName = regexp.MustCompile(`(?s)anchor '.*'`)
+)
+
+// document parses the text, which holds one YAML document at most.
+func (r *reader) document(text []byte) (value, bool) {
+	root := value{reader: r, node: &yaml.Node{Kind: yaml.MappingNode}}
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	for found := false; ; {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		switch {
+		case errors.Is(err, io.EOF):
+			return root, true
+		case err != nil:
+			parts := syntaxMessage.FindStringSubmatch(err.Error())
+			line, _ := strconv.Atoi(parts[1]) // 0 where the library gives none
+			r.refuse(line, "not valid YAML: %s", anchorName.ReplaceAllString(parts[2], "anchor")).
+				Remedy(`indent with spaces, and put quotes round a value that holds any of { } [ ] * : #, as in "${NAME}"`)
+			return root, false
+		case isNull(document.Content[0]):
+		case found:
+			r.refuse(document.Line, "a second YAML document begins").Remedy("give each pipeline a file of its own")
+			return root, false
+		default:
+			root.node, found = document.Content[0], true
+		}
+	}
+}
+
+// A value is one setting as it was written. Its methods record what is wrong
+// with it, and then return zero. The zero value is a setting left out.
+type value struct {
+	*reader
+	key  string // the whole path, as in "buffer.memory"
+	line int
+	node *yaml.Node
+}
+
+func (v value) given() bool { return v.node != nil }
+
+func (v value) child(key string, line int, node *yaml.Node) value {
+	if v.key != "" {
+		key = v.key + "." + key
+	}
+	return value{v.reader, key, line, resolve(node)}
+}
+
+// reject records a mistake, whose text continues from the key's name.
+func (v value) reject(format string, args ...any) *problem.Error {
+	subject := v.key
+	if subject == "" {
+		subject = "the config"
+	}
+	return v.refuse(v.line, "%s %s", subject, fmt.Sprintf(format, args...))
+}
+
+func resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
+
+// keys says how to read each key that a mapping may have.
+type keys map[string]func(value)
+
+// mapping reads each of v's keys, and returns those that it found.
+func (v value) mapping(known keys) map[string]value {
+	found := map[string]value{}
+	if v.given() && !isNull(v.node) {
+		v.readKeys(v.node, known, found, map[*yaml.Node]bool{})
+	}
+	return found
+}
+
+// readKeys reads a mapping's own keys, then those that it merges with `<<`.
+// Anchors can form cycles, so each mapping is visited once.
+func (v value) readKeys(node *yaml.Node, known keys, found map[string]value, visited map[*yaml.Node]bool) {
+	if visited[node] {
+		return
+	}
+	visited[node] = true
+	if node.Kind != yaml.MappingNode {
+		v.reject("must be a set of keys and values").Remedy("use the keys %s", either(slices.Sorted(maps.Keys(known)), "and"))
+		return
+	}
+	var merged []*yaml.Node
+	lines := map[string]int{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		key := resolve(pair[0]).Value
+		child := v.child(key, pair[0].Line, pair[1])
+		read, isKnown := known[key]
+		switch {
+		case pair[0].ShortTag() == "!!merge" && child.node.Kind == yaml.SequenceNode:
+			merged = append(merged, child.node.Content...)
+		case pair[0].ShortTag() == "!!merge":
+			merged = append(merged, child.node)
+		case !isKnown:
+			v.unknownKey(key, child.line, slices.Sorted(maps.Keys(known)))
+		case lines[key] != 0:
+			child.reject("is given twice, first on line %d", lines[key]).Remedy("keep one of them")
+		case !found[key].given():
+			lines[key], found[key] = child.line, child
+			read(child)
+		}
+	}
+	for _, other := range merged {
+		v.readKeys(resolve(other), known, found, visited)
+	}
+}
+
+// plainKey keeps a secret out of a message when a slip, such as a missing
+// space after a colon, has made it part of a key.
+var plainKey = regexp.MustCompile(`^[\pL\d_. -]{1,40}$`)
+
+func (v value) unknownKey(key string, line int, known []string) {
+	where := ""
+	if v.key != "" {
+		where = " in " + v.key
+	}
+	if !plainKey.MatchString(key) {
+		v.refuse(line, "unknown key%s", where).Remedy("write each setting as `key: value`, with a space after the colon")
+		return
+	}
+	err := v.refuse(line, "unknown key %q%s", key, where)
+	if near := nearest(key, known); near != "" {
+		err.Remedy("did you mean %q?", near)
+	} else {
+		err.Remedy("remove it or check its indentation; the keys here are %s", either(known, "and"))
+	}
+}
+
+// items returns the members of a list.
+func (v value) items() []value {
+	if isNull(v.node) {
+		return nil
+	}
+	if v.node.Kind != yaml.SequenceNode {
+		v.reject("must be a list").Remedy("put it in brackets, as in [first, second]")
+		return nil
+	}
+	items := make([]value, len(v.node.Content))
+	for i, node := range v.node.Content {
+		items[i] = value{v.reader, v.key, node.Line, resolve(node)}
+	}
+	return items
+}
