@@ -59,7 +59,7 @@ type Postgres struct {
 // NewPostgres creates and starts a server. Each setting is "name=value", with
 // no quotes. The caller must Close it.
 func NewPostgres(settings ...string) (*Postgres, error) {
-	bin, err := findPostgres()
+	bin, err := FindPostgres()
 	if err != nil {
 		return nil, err
 	}

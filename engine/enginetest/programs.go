@@ -13,8 +13,8 @@ import (
 	"syscall"
 )
 
-// findPostgres returns the folder that holds PostgreSQL's programs.
-func findPostgres() (string, error) {
+// FindPostgres returns the folder that holds PostgreSQL's programs.
+func FindPostgres() (string, error) {
 	if bin := os.Getenv("PENSTOCK_TEST_POSTGRES"); bin != "" {
 		found, err := serverFolder(bin)
 		if err != nil {
@@ -43,7 +43,7 @@ func findPostgres() (string, error) {
 			return found, nil
 		}
 	}
-	return "", errors.New("found no PostgreSQL server: run `make postgres`, or set PENSTOCK_TEST_POSTGRES to the folder of its programs")
+	return "", errors.New("found no PostgreSQL server: `make test` installs one, or set PENSTOCK_TEST_POSTGRES to the folder of its programs")
 }
 
 // serverFolder follows links from bin to the installation itself, which the
