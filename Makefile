@@ -1,0 +1,47 @@
+# Each target installs what it needs; see .ci/setup.
+
+FUZZTIME ?= 30s
+BENCHFLAGS ?=
+
+# Results are never cached: Go cannot see that a server or a reader has changed.
+GOTEST := go test -count=1 -timeout=20m
+# The packages with tests that need more than PostgreSQL.
+TAGGED = $(sort $(dir $(shell grep -rl --include='*_test.go' --exclude-dir='.?*' '^//go:build all' .)))
+
+.PHONY: build demo test test-all lint bench fuzz
+
+build:
+	go build -o penstock ./cmd/penstock
+
+demo:
+	@.ci/setup postgres
+	go run ./bench/demo
+
+test:
+	@.ci/setup postgres
+	$(GOTEST) ./...
+
+# What `make test` leaves out: independent readers of the lake, and the oldest
+# and newest PostgreSQL.
+test-all:
+	@.ci/setup postgres pyiceberg chdb postgres-14 postgres-18
+	$(GOTEST) -tags=all -run='^TestReaders' $(TAGGED)
+	PENSTOCK_TEST_POSTGRES="$(CURDIR)/.tools/postgres-14/bin" $(GOTEST) ./engine/source/postgres/...
+	PENSTOCK_TEST_POSTGRES="$(CURDIR)/.tools/postgres-18/bin" $(GOTEST) ./engine/source/postgres/...
+
+lint:
+	@.ci/setup golangci-lint
+	go vet -tags=all ./...
+	.tools/golangci-lint/bin/golangci-lint run
+
+bench:
+	@.ci/setup postgres
+	go run ./bench $(BENCHFLAGS)
+
+# Go fuzzes one target at a time.
+fuzz:
+	@grep -ro --include='*_test.go' --exclude-dir='.?*' '^func Fuzz[A-Za-z0-9_]*' . | sort | \
+	while IFS=': ' read -r file _ target; do \
+		echo "$$target in $$file"; \
+		go test -run='^$$' -fuzz="^$$target\$$" -fuzztime=$(FUZZTIME) "$$(dirname "$$file")" || exit; \
+	done
