@@ -25,12 +25,12 @@ func afterPowerCut(fs *vfs.MemFS) *vfs.MemFS {
 	return fs.CrashClone(vfs.CrashCloneCfg{})
 }
 
-func requireDamage(t *testing.T, fs vfs.FS, from Offset) *CorruptionError {
+func requireDamage(t *testing.T, fs vfs.FS, from Offset) CorruptionError {
 	t.Helper()
 	_, err := Open(fs, dir, from, small)
 	var damage *CorruptionError
 	require.ErrorAs(t, err, &damage)
-	return damage
+	return *damage
 }
 
 // requireUsable checks that the log holds frames, and keeps what is added next.
@@ -74,7 +74,7 @@ func TestFlipEveryBit(t *testing.T) {
 	mustSync(t, l)
 	require.Len(t, l.segments, 2)
 
-	eachFlip := func(path string, check func(at int, damage *CorruptionError)) {
+	eachFlip := func(path string, check func(at int, damage CorruptionError)) {
 		whole := readFile(t, fs, path)
 		for bit := range 8 * len(whole) {
 			damaged, flipped := afterPowerCut(fs), bytes.Clone(whole)
@@ -83,9 +83,9 @@ func TestFlipEveryBit(t *testing.T) {
 			check(bit/8, requireDamage(t, damaged, 0))
 		}
 	}
-	eachFlip(markPath, func(_ int, damage *CorruptionError) { require.Equal(t, markPath, damage.File) })
+	eachFlip(markPath, func(_ int, damage CorruptionError) { require.Equal(t, markPath, damage.File) })
 	for _, s := range l.segments {
-		eachFlip(s.path, func(at int, damage *CorruptionError) {
+		eachFlip(s.path, func(at int, damage CorruptionError) {
 			next := slices.IndexFunc(records, func(start Offset) bool { return start > s.start+Offset(at) })
 			require.Equal(t, s.path, damage.File)
 			require.EqualValues(t, records[next-1]-s.start, damage.Offset)
