@@ -74,8 +74,9 @@ func (d *decoder) unescape(text []byte) ([]byte, bool) {
 		}
 		out = utf8.AppendRune(out, r)
 	}
-	d.buffer = append(out, text...)
-	return d.buffer, true
+	out = append(out, text...)
+	d.buffer = out
+	return out, true
 }
 
 // codeUnit reads the \u escape that opens text, if there is one.
