@@ -1,0 +1,216 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"penstock/engine"
+	"penstock/engine/problem"
+	"penstock/formats/change"
+	"penstock/formats/pgoutput"
+)
+
+// visibilityWait bounds the wait for a streamed commit to show in the catalog.
+const visibilityWait = 2 * time.Second
+
+// streamedTable is a selection within one stream.
+type streamedTable struct {
+	engine.Selection
+	// basis is the last schema whose IDs are certain. basisAt is the position
+	// of the last snapshot that it has been taken from.
+	basis   change.Schema
+	basisAt lsn
+
+	// The fields below are for current, and hold for the transaction checked.
+	current  *streamedRelation
+	checked  uint64
+	layout   engine.Layout
+	tuples   pgoutput.Table
+	receiver engine.TableReceiver
+}
+
+// streamedRelation is one Relation message. A repeated one is another, since a
+// column may have been dropped and added again between them.
+type streamedRelation struct {
+	pgoutput.Relation
+	table   *streamedTable // nil if it is not selected
+	renamed *streamedTable // the selection that it was under another name
+}
+
+func (st *stream) announce(relation pgoutput.Relation) {
+	r := &streamedRelation{Relation: relation, table: st.selected[change.TableName{Schema: relation.Schema, Table: relation.Name}]}
+	if r.table == nil {
+		for _, t := range st.selected {
+			if tableOf(t.basis) == r.ID {
+				r.renamed = t
+			}
+		}
+	}
+	st.relations[r.ID] = r
+}
+
+// tableOf returns the OID of a schema's table, or 0.
+func tableOf(schema change.Schema) (oid uint32) {
+	if len(schema.Columns) > 0 {
+		oid, _ = parseColumnID(schema.Columns[0].ID)
+	}
+	return oid
+}
+
+// skip passes over a change. If its table was renamed away and gets its name
+// back between two polls, only this tells that something was missed.
+func (st *stream) skip(r *streamedRelation) {
+	if r.renamed != nil {
+		memory := &st.source.memory
+		memory.Lock()
+		defer memory.Unlock()
+		memory.missed[r.renamed.Name] = max(memory.missed[r.renamed.Name], lsn(st.transaction.CommitLSN))
+	}
+}
+
+// prepare readies the receiver for a relation's changes in this transaction.
+func (st *stream) prepare(ctx context.Context, r *streamedRelation) (err error) {
+	t, commit := r.table, lsn(st.transaction.CommitLSN)
+	if !st.begun {
+		st.text = position{commit, st.at.timeline}.append(st.text[:0])
+		if err := st.to.Begin(st.text, st.transaction.Committed); err != nil {
+			return err
+		}
+		st.begun = true
+	}
+	// A snapshot knows the columns exactly, from its position on.
+	st.source.memory.Lock()
+	planned := st.source.memory.planned[t.Name]
+	st.source.memory.Unlock()
+	if t.basisAt < planned.at && planned.at <= commit {
+		t.basis, t.basisAt, t.Known, t.current = planned.schema, planned.at, planned.schema, nil
+	}
+	t.checked = uint64(commit)
+	if t.current == r {
+		return nil
+	}
+
+	layout, err := st.layOut(ctx, r)
+	if err != nil {
+		return err
+	}
+	if st.binary && slices.ContainsFunc(t.tuples.Codecs, needsText) {
+		st.source.memory.Lock()
+		defer st.source.memory.Unlock()
+		st.source.memory.textUntil = commit
+		return fmt.Errorf("%s has a new column that can only be read as text, so the stream begins again", t.Name)
+	}
+	if layout.Unsure == "" {
+		t.basis = layout.Schema
+	}
+	same := layout.Schema.Equal(t.layout.Schema) && layout.Unsure == t.layout.Unsure && (layout.Problem == nil) == (t.layout.Problem == nil)
+	t.current, t.layout = r, layout
+	if t.receiver == nil || !same {
+		t.receiver, err = st.to.Table(layout)
+	}
+	return err
+}
+
+// layOut works out a relation's schema, and sets its table's codecs.
+func (st *stream) layOut(ctx context.Context, r *streamedRelation) (engine.Layout, error) {
+	t := r.table
+	var c *catalog
+	var visible bool
+	err := st.source.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+		if visible, err = awaitVisible(ctx, conn, r.ID, st.transaction.XID); err == nil {
+			c, err = st.source.load(ctx, conn, []uint32{r.ID}, r.Columns)
+		}
+		return err
+	})
+	if err != nil {
+		return engine.Layout{}, err
+	}
+	live := c.tables[r.ID]
+	layout := engine.Layout{Name: t.Name}
+	basis := t.basis
+	numbers, sure := match(r.Relation, basis, live, st.transaction.XID)
+	if !sure {
+		// The engine may know a later schema, of a snapshot that the stream has now reached.
+		basis = t.Known
+		numbers, sure = match(r.Relation, basis, live, st.transaction.XID)
+	}
+	if !sure || !visible {
+		layout.Unsure = "its columns were altered in ways that the stream does not tell apart"
+	}
+
+	t.tuples = pgoutput.Table{Partitioned: live == nil || live.partitioned()}
+	for i, sent := range r.Columns {
+		column := change.Column{ID: columnID(r.ID, numbers[i]), Name: sent.Name}
+		use := typeUse{sent.Type, sent.Modifier}
+		column.Native = c.names[use]
+		asText, dimensions := slices.Contains(t.AsText, sent.Name), 0
+		if a := live.numbered(numbers[i]); a != nil && a.replicated() {
+			asText, dimensions = asText || slices.Contains(t.AsText, a.Name), a.Dimensions
+		} else if known := basis.WithID(column.ID); known >= 0 && basis.Columns[known].Native == column.Native {
+			asText = basis.Columns[known].Type == change.Type{Kind: change.String}
+		}
+		codec := c.codec(use, dimensions, asText)
+		column.Type = codec.Type
+		t.tuples.Codecs = append(t.tuples.Codecs, codec)
+		layout.Schema.Columns = append(layout.Schema.Columns, column)
+	}
+	if !t.AppendOnly {
+		layout.Schema.Key, layout.Problem = r.key(layout.Schema, basis, live)
+	}
+	return layout, nil
+}
+
+// awaitVisible waits while the transaction still has the table locked for DDL.
+// A commit is streamed before other sessions see it, for as long as it waits for
+// a synchronous standby.
+func awaitVisible(ctx context.Context, conn *pgx.Conn, table, xid uint32) (visible bool, err error) {
+	for deadline := time.Now().Add(visibilityWait); ; time.Sleep(10 * time.Millisecond) {
+		err = conn.QueryRow(ctx, `
+			WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
+			SELECT NOT EXISTS (
+			    SELECT FROM locks own JOIN locks held USING (virtualtransaction)
+			    WHERE own.transactionid = $2 AND held.relation = $1 AND held.mode = 'AccessExclusiveLock')`, table, xid).Scan(&visible)
+		if visible || err != nil || time.Now().After(deadline) {
+			return visible, err
+		}
+	}
+}
+
+// key finds the key among the relation's columns: the one that the table had,
+// or else the one that it has now. The replica identity must hold it.
+func (r *streamedRelation) key(schema, basis change.Schema, live *table) ([]int, error) {
+	candidates := [][]string{keyIDs(basis), nil}
+	if live != nil {
+		names, _ := live.key(r.table.Selection)
+		for _, name := range names {
+			candidates[1] = append(candidates[1], columnID(r.ID, live.attribute(name).Number))
+		}
+	}
+	for _, ids := range candidates {
+		var key []int
+		for _, id := range ids {
+			// A root's identity says nothing of its partitions', which Describe checks.
+			if i := schema.WithID(id); i >= 0 && (r.Columns[i].Identity || r.table.tuples.Partitioned) {
+				key = append(key, i)
+			}
+		}
+		if len(key) > 0 && len(key) == len(ids) {
+			return key, nil
+		}
+	}
+	return nil, problem.New("%s was written to while its replica identity did not hold its key", r.table.Name).
+		Remedy("penstock check, and when it passes: penstock table resync %s", r.table.Name)
+}
+
+// numbered returns the attribute with the number. It returns nil if there is
+// none, or no table.
+func (t *table) numbered(number int) *attribute {
+	if t == nil || number < 1 || number > len(t.attributes) {
+		return nil
+	}
+	return &t.attributes[number-1]
+}
