@@ -108,6 +108,10 @@ type Checkpoint struct {
 	Schema   change.Schema `json:"schema"`
 	// Dropped gives, by ID, when each kept column left the source.
 	Dropped map[string]time.Time `json:"dropped,omitempty"`
+	// Shaping and Secrets let a config be checked against the table without the
+	// data directory.
+	Shaping shaping `json:"settings,omitzero"`
+	Secrets secrets `json:"fingerprints,omitzero"`
 }
 
 // Exists reports whether there is a table.

@@ -12,6 +12,10 @@ import (
 // asked for. Every table then needs a new copy.
 var ErrGap = errors.New("the source has lost changes that were not yet read")
 
+// ErrOtherHistory means that the position asked for is not in the server's
+// history, as after a restore. A person must decide whether to follow it.
+var ErrOtherHistory = errors.New("the source is not the one that was being read")
+
 // A Source is a database whose changes are read. It connects when it first has
 // to, and again after a connection broke. Its methods are safe for concurrent
 // use. Errors that will not pass by themselves are problem.Errors.

@@ -1,6 +1,13 @@
 package engine
 
-import "time"
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"penstock/engine/problem"
+)
 
 // State is what a table is doing.
 type State string
@@ -76,4 +83,76 @@ type CopyProgress struct {
 	EstimatedRows int64 `json:"estimated_rows"`
 	ChunksDone    int   `json:"chunks_done"`
 	Chunks        int   `json:"chunks"`
+}
+
+// Status reports the pipeline as it is, or as it was left.
+func (e *Engine) Status() Status {
+	var status Status
+	listed := map[string]int{}
+	for i, p := range e.pipelines {
+		p.mu.Lock()
+		if i == 0 {
+			status = Status{Name: cmp.Or(p.identity.Name, p.name), Tables: []TableStatus{}}
+			status.Source.Position = p.cursor.Position.String()
+		}
+		status.Running = status.Running || p.source != nil
+		status.BufferBytes += p.bufferBytes()
+		if retained := status.Source.RetainedBytes; retained == nil || p.retainedBytes != nil && *p.retainedBytes > *retained {
+			status.Source.RetainedBytes = p.retainedBytes
+		}
+		if p.streamError != nil {
+			status.Source.Error = new(problem.Line(p.streamError))
+		}
+		for _, t := range p.tables {
+			// A table that has moved to another lane is also stopped in its old one.
+			switch at, seen := listed[storedName(t.name)]; {
+			case !seen:
+				listed[storedName(t.name)], status.Tables = len(status.Tables), append(status.Tables, t.status())
+			case !t.ledger.Unselected:
+				status.Tables[at] = t.status()
+			}
+		}
+		p.mu.Unlock()
+	}
+	slices.SortFunc(status.Tables, func(a, b TableStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return status
+}
+
+func (t *table) status() TableStatus {
+	l := &t.ledger
+	s := TableStatus{
+		Name: t.name.String(), Destination: l.Destination.String(), State: t.state(),
+		Changes: t.folded.Changes, NulledValues: t.nulledValues.Load(),
+		Flushes: map[Reason]int64{ByTime: 0, ByRows: 0, ByBytes: 0},
+	}
+	maps.Copy(s.Flushes, l.Flushes)
+	var since time.Time
+	if s.PendingRows, s.PendingBytes, since = t.pending(); !since.IsZero() {
+		s.LagSeconds = time.Since(since).Seconds()
+	}
+	if l.Error != "" {
+		s.Error = new(l.Error)
+	}
+	if !l.LastFlush.IsZero() {
+		s.LastFlush = new(l.LastFlush)
+	}
+	if pr := t.progress; pr != nil && pr.Copy == t.folded.Copy && t.folded.Stale == "" && !t.published() {
+		s.Copy = &CopyProgress{t.copiedRows.Load(), pr.Plan.EstimatedRows, len(pr.chunks), len(pr.Plan.Chunks)}
+	}
+	return s
+}
+
+func (t *table) state() State {
+	switch l := &t.ledger; {
+	case l.Unselected || l.Mode == Stop || l.Ignored:
+		return Stopped
+	case l.Mode == Pause:
+		return Paused
+	case l.Error != "" && (!l.Resync || t.selected):
+		return Failed
+	case l.Resync || !t.live():
+		return Copying
+	default:
+		return Streaming
+	}
 }

@@ -123,7 +123,7 @@ func (s *Store) pebbleOptions(opts Options) *pebble.Options {
 		MemTableSize:       1 << 20,
 		// Most runs are delivered and excised within seconds, so compacting
 		// them early is wasted work.
-		L0CompactionThreshold: 24,
+		L0CompactionThreshold: 16,
 		L0StopWritesThreshold: 1000,
 		// The read that met the damage reports it.
 		EventListener: &pebble.EventListener{DataCorruption: func(pebble.DataCorruptionInfo) {}},
@@ -174,9 +174,16 @@ func (s *Store) DiskBytes() int64 {
 	return int64(s.db.Metrics().Table.Local.LiveSize)
 }
 
-// SetNote durably replaces a note.
-func (s *Store) SetNote(name string, value []byte) error {
-	return s.db.Set([]byte(noteTag+name), value, pebble.Sync)
+// SetNotes replaces notes, by name, atomically and durably.
+func (s *Store) SetNotes(notes map[string][]byte) error {
+	batch := s.db.NewBatch()
+	defer batch.Close()
+	for name, value := range notes {
+		if err := batch.Set([]byte(noteTag+name), value, nil); err != nil {
+			return err
+		}
+	}
+	return batch.Commit(pebble.Sync)
 }
 
 // DeleteNotes durably removes the notes whose names begin with prefix.

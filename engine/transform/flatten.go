@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"unsafe"
 
 	"penstock/engine/problem"
@@ -257,4 +258,28 @@ func (f *flattener) appendLeaves(out change.Row) change.Row {
 		}
 	}
 	return out
+}
+
+// CheckFlattened refuses a schema that joins the columns of several Plans, if
+// two different fields came to one name and the later got its kind as a suffix.
+// That suffix is only for one field with values of several kinds.
+func CheckFlattened(schema change.Schema) error {
+	field := func(c change.Column) string {
+		if id, _, _ := strings.Cut(c.ID, ":"+c.Type.Kind.String()); c.Parent != "" {
+			return id
+		}
+		return c.ID
+	}
+	for _, column := range schema.Columns {
+		kind := column.Type.Kind.String()
+		name, suffixed := strings.CutSuffix(column.Name, "__"+kind)
+		if column.Parent == "" || !suffixed || strings.HasSuffix(field(column), kind+`"`) {
+			continue
+		}
+		if i := schema.Named(name); i >= 0 && field(schema.Columns[i]) != field(column) {
+			return problem.New("two different fields flatten to the name %q", name).
+				Remedy("lower flatten.max_depth, or list the column under as_text to keep it whole")
+		}
+	}
+	return nil
 }

@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"penstock/formats/change"
+	"penstock/wal"
+)
+
+// A barrier is work for the folder to do when it comes to a position: between
+// two transactions, and holding p.mu.
+type barrier struct {
+	at   change.Position
+	work func()
+}
+
+// advance moves the cursor to a position that lies between transactions.
+func (p *pipeline) advance(to change.Position) {
+	p.cursor.Position = append(p.cursor.Position[:0], to...)
+	if len(p.barriers) > 0 {
+		p.passBarriers()
+	}
+}
+
+func (p *pipeline) passBarriers() {
+	p.barriers = slices.DeleteFunc(p.barriers, func(b *barrier) bool {
+		reached := p.source.Reached(p.cursor.Position, b.at)
+		if reached {
+			b.work()
+			p.notify()
+		}
+		return reached
+	})
+}
+
+// raise sets a barrier. The caller holds p.mu, and then calls wait without it.
+func (p *pipeline) raise(at change.Position, work func()) (wait func(context.Context) error) {
+	b := &barrier{at, work}
+	p.barriers = append(p.barriers, b)
+	p.folder.send()
+	return func(ctx context.Context) error {
+		defer p.locked(func() { p.barriers = slices.DeleteFunc(p.barriers, func(other *barrier) bool { return other == b }) })
+		return p.await(ctx, func() bool { return !slices.Contains(p.barriers, b) })
+	}
+}
+
+// raiseNow sets a barrier after all that the source has committed.
+func (p *pipeline) raiseNow(ctx context.Context, work func()) (wait func(context.Context) error, err error) {
+	now, err := p.source.Now(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("source: %w", err)
+	}
+	p.locked(func() { wait = p.raise(now, work) })
+	return wait, nil
+}
+
+// passed reports whether the folder has gone into a transaction that comes
+// after the position.
+func (p *pipeline) passed(at change.Position) bool {
+	return p.source.Reached(p.cursor.Position, at) && (p.cursor.Begun || !p.source.Reached(at, p.cursor.Position))
+}
+
+// A delay keeps the folder some time behind the log.
+//
+// A copy must begin exactly at its snapshot's position, but the source tells
+// that only after the stream may have passed it. Stopping the folder meanwhile
+// would hold every table back for as long as the source's oldest transaction
+// lasts. So the folder goes on, late enough for the answer to overtake it.
+type delay struct {
+	length        time.Duration // zero for none
+	allowed, next wal.Offset
+	nextAt        time.Time
+}
+
+func newDelay(length time.Duration, synced wal.Offset) delay {
+	return delay{length, synced, synced, time.Now().Add(length)}
+}
+
+// limit returns how far the folder may go, and when to ask again.
+func (d *delay) limit(synced wal.Offset) (wal.Offset, time.Time) {
+	if d.length == 0 {
+		return synced, time.Time{}
+	}
+	if now := time.Now(); !now.Before(d.nextAt) {
+		d.allowed, d.next, d.nextAt = d.next, synced, now.Add(d.length)
+	}
+	return d.allowed, d.nextAt
+}

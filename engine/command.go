@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"penstock/engine/config"
+	"penstock/engine/problem"
+)
+
+// Command changes the state of the tables that the patterns match, or with none
+// of all, and returns their names. Resyncing all also accepts a changed source
+// or secret.
+func (e *Engine) Command(action Action, patterns []string) (names []string, err error) {
+	if !slices.Contains([]Action{Stream, Pause, Stop, Resync}, action) {
+		return nil, problem.Usage("unknown action %q", action).Remedy("stream, pause, stop or resync")
+	}
+	matched, chosen := map[string]bool{}, map[*pipeline][]*table{}
+	for _, p := range e.pipelines {
+		p.locked(func() {
+			for _, t := range p.sorted() {
+				matches := len(patterns) == 0
+				for _, pattern := range patterns {
+					if config.Match(pattern, t.name, p.identity.DefaultSchema) && !t.ledger.Unselected {
+						matches, matched[pattern] = true, true
+					}
+				}
+				if matches && !t.ledger.Unselected && (len(patterns) > 0 || t.ledger.Mode != Stop) {
+					chosen[p], names = append(chosen[p], t), append(names, t.name.String())
+				}
+			}
+		})
+	}
+	for _, pattern := range patterns {
+		if !matched[pattern] {
+			return nil, problem.WithState(problem.Usage("the pipeline has no table that matches %q", pattern).
+				Remedy("penstock status lists its tables; add others to the config"), nothingChanged)
+		}
+	}
+	for _, p := range e.pipelines {
+		err = errors.Join(err, p.command(action, chosen[p], len(patterns) == 0))
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+func (p *pipeline) command(action Action, tables []*table, all bool) (err error) {
+	p.locked(func() {
+		for _, t := range tables {
+			t.ask(action)
+			if p.surveyed {
+				p.obey(t)
+			}
+		}
+		if action == Resync && all && p.session == nil {
+			p.identity.Accepting = true
+			err = p.saveIdentity()
+		}
+		err = errors.Join(err, p.saveLedgers(tables...))
+		p.surveyor.send()
+		p.folder.send()
+	})
+	// Once a table is paused or stopped, people expect its destination to lie still.
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	_ = p.await(ctx, func() bool {
+		return !slices.ContainsFunc(tables, func(t *table) bool { return !t.flowing() && t.interrupt != nil })
+	})
+	return err
+}
+
+func (t *table) ask(action Action) {
+	l := &t.ledger
+	switch action {
+	case Pause:
+		if l.Mode == Stream {
+			l.Mode, l.PausedAt = Pause, time.Now()
+		}
+	case Stop:
+		l.Mode = Stop
+	case Stream, Resync:
+		l.Mode, l.Resync = Stream, l.Resync || action == Resync || l.Mode == Stop
+		t.retryNow()
+	}
+	if l.Mode != Stream && t.interrupt != nil {
+		t.interrupt()
+	}
+}

@@ -1,0 +1,212 @@
+package engine
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"penstock/formats/change"
+)
+
+// keepCopying takes one snapshot at a time, for all the tables that need a copy.
+// Their couriers then load them, while later tables get a snapshot of their own.
+func (p *pipeline) keepCopying(ctx context.Context) error {
+	for {
+		if p.await(ctx, func() bool { tables, _ := p.readyToCopy(); return len(tables) > 0 }) != nil {
+			return nil
+		}
+		// Repairing comes after the survey, which must first see any damage.
+		_, err := p.refresh(ctx)
+		if err == nil {
+			p.surveying.Lock()
+			err = p.enforce(ctx, true)
+			p.surveying.Unlock()
+		}
+		var tables []*table
+		var selections []Selection
+		p.locked(func() { tables, selections = p.readyToCopy() })
+		if err == nil && len(tables) > 0 {
+			err = p.snapshot(ctx, tables, selections)
+		}
+		if err != nil && ctx.Err() == nil {
+			p.locked(func() {
+				for _, t := range tables {
+					p.conclude(t, err)
+				}
+			})
+		}
+	}
+}
+
+// wantsCopy says that the table is waiting for a snapshot.
+func (p *pipeline) wantsCopy(t *table) bool {
+	return t.flowing() && t.unusable == nil && t.copy == nil && !p.awaitsConsent(t) &&
+		(t.folded.Stale != "" || !t.published() && !t.loaded())
+}
+
+// awaitsConsent says that a new copy of the table waits for a person: because
+// the config says so, or because without a key it could not keep deleted rows.
+func (p *pipeline) awaitsConsent(t *table) bool {
+	ask := p.config.Backfill.Ask || t.settings.AppendOnly && t.settings.SkipDeletes
+	return ask && t.folded.Stale != "" && t.ledger.Replica.Exists() && !t.ledger.Resync
+}
+
+func (p *pipeline) readyToCopy() (tables []*table, selections []Selection) {
+	for _, t := range p.tables {
+		if p.wantsCopy(t) && t.captured && t.verified && t.interrupt == nil {
+			tables, selections = append(tables, t), append(selections, t.selection())
+		}
+	}
+	return tables, selections
+}
+
+// snapshot begins the tables' copies at one snapshot, beside the running stream.
+func (p *pipeline) snapshot(ctx context.Context, tables []*table, selections []Selection) error {
+	for lateness := 500 * time.Millisecond; ; lateness *= 2 {
+		p.locked(func() { p.delay = newDelay(lateness, p.journal.durable.Load().offset) })
+		snapshot, err := p.source.Snapshot(ctx, selections)
+
+		var begun []*copyJob
+		var passed func(context.Context) error
+		var recordings int
+		p.locked(func() {
+			p.delay = delay{}
+			if p.folder.send(); err == nil && !p.passed(snapshot.Position()) {
+				p.copyWaits = true
+				passed = p.raise(snapshot.Position(), func() {
+					begun, recordings, p.mustRecord = p.beginCopies(snapshot, tables), p.recordings, true
+				})
+			}
+		})
+		if err != nil {
+			return fmt.Errorf("source: %w", err)
+		}
+		if passed == nil {
+			snapshot.Close()
+			continue
+		}
+		if err = passed(ctx); err == nil {
+			err = p.await(ctx, func() bool { return p.recordings > recordings })
+		}
+		if p.locked(func() { p.copyWaits = false }); err != nil {
+			snapshot.Close()
+			return err
+		}
+		p.dispatch(snapshot, begun)
+		return nil
+	}
+}
+
+// beginCopies runs when the folder stands at the snapshot's position.
+func (p *pipeline) beginCopies(snapshot Snapshot, tables []*table) (jobs []*copyJob) {
+	for _, t := range tables {
+		if !p.wantsCopy(t) || !t.captured {
+			continue
+		}
+		plan := snapshot.Plan(t.name)
+		schema, err := p.shape(t, plan.SourceTable)
+		if err != nil {
+			p.conclude(t, err)
+			continue
+		}
+		jobs = append(jobs, p.beginCopy(t, snapshot, plan, schema))
+	}
+	return jobs
+}
+
+// copySequences is how many sequences are set aside for the rows that a copy
+// gives to history.
+const copySequences = 1 << 36
+
+func (p *pipeline) beginCopy(t *table, snapshot Snapshot, plan CopyPlan, schema change.Schema) *copyJob {
+	f := &t.folded
+	p.sealChanges(t, ByRequest)
+	job := &copyJob{p: p, t: t, snapshot: snapshot, source: plan.Schema, replica: t.ledger.Replica, earlier: f.Sealed}
+	historyGap := t.settings.History && t.ledger.History.Exists() && (f.Gap || !f.Shaping.History)
+	if job.resumed = p.canResume(t, plan); job.resumed {
+		job.progress = t.progress
+		p.log.Info("resuming the copy", "table", t.name.String())
+	} else {
+		job.progress = p.newProgress(t, plan, schema)
+		p.log.Info("copying", "table", t.name.String(), "reason", f.Stale, "estimated_rows", plan.EstimatedRows)
+	}
+	if job.sequence.Store(p.cursor.Sequence); job.progress.feedsHistory() {
+		p.cursor.Sequence += copySequences
+	}
+	p.cursor.Sequence++
+
+	f.Open = batch{Blind: f.Gap || f.Open.Blind && !t.published()}
+	f.Stale, f.SoundThrough, f.Gap = "", 0, false
+	f.Copy, f.CopiedAt, f.CopySequence = job.progress.Copy, slices.Clone(snapshot.Position()), p.cursor.Sequence
+	f.Shaping, f.Account, f.Schema = p.shaping(t), plan.SourceTable, schema
+	t.ledger.Resync, t.projection, t.reshape = false, nil, false
+	t.epoch++
+	if p.recordSoon(t); historyGap {
+		p.logGap(t)
+	}
+	return job
+}
+
+// canResume reports whether the chunks loaded under an earlier snapshot still
+// serve. They do if each row that has changed since can be named by its key,
+// and found by it at the source.
+func (p *pipeline) canResume(t *table, plan CopyPlan) bool {
+	f, earlier := &t.folded, t.progress
+	if earlier == nil || earlier.Copy != f.Copy || f.Stale != "" || len(plan.Schema.Key) == 0 ||
+		t.settings.History || t.keepsRows() && t.ledger.Replica.Exists() {
+		return false
+	}
+	rules, err := p.rules(t.settings).Compile(plan.Schema)
+	return err == nil && rules.KeyIsSources() &&
+		plan.Placement == earlier.Plan.Placement && plan.Schema.Equal(earlier.Plan.Schema) &&
+		p.source.Drift(f.Account, plan.SourceTable) == "" &&
+		!slices.ContainsFunc(f.Sealed, func(b batch) bool { return b.Copy == f.Copy && b.Truncated })
+}
+
+func (p *pipeline) newProgress(t *table, plan CopyPlan, schema change.Schema) *progress {
+	if t.settings.Backfill.Method == noBackfill {
+		plan.Chunks, plan.EstimatedRows = nil, 0
+	}
+	// Columns that the source has dropped stay, as they would without the copy.
+	old := t.ledger.Replica
+	gone := without(change.Schema{Columns: old.Schema.Columns}, func(c change.Column) bool {
+		return old.Pipeline != p.config.Name || c.Parent != "" || isSystemColumn(c) ||
+			plan.Schema.WithID(c.ID) >= 0 || plan.Schema.Named(c.Name) >= 0 || schema.Named(c.Name) >= 0
+	})
+	old.Schema = union(schema, gone)
+	shape := evolve(old, schema, t.settings.DropDeletedColumns, time.Now())
+	fresh := &progress{
+		Copy: strings.ToLower(rand.Text()[:16]), Plan: plan, Schema: shape.Schema, Dropped: shape.Dropped,
+		chunks: map[int]loadedChunk{},
+	}
+	if t.settings.History && !t.ledger.History.Exists() {
+		fresh.History, _, _ = p.historySchema(change.Schema{}, schema) // shape has checked it
+	}
+	return fresh
+}
+
+func isSystemColumn(c change.Column) bool { return strings.HasPrefix(c.ID, "@") }
+
+// dispatch gives the jobs to their couriers, once their beginning is durable.
+// The last to finish closes the snapshot.
+func (p *pipeline) dispatch(snapshot Snapshot, jobs []*copyJob) {
+	var users atomic.Int64
+	users.Store(int64(len(jobs)) + 1)
+	release := func() {
+		if users.Add(-1) == 0 {
+			snapshot.Close()
+		}
+	}
+	defer release()
+	p.locked(func() {
+		for _, job := range jobs {
+			job.release, job.t.copy = sync.OnceFunc(release), job
+			job.t.wakeup.send()
+		}
+	})
+}

@@ -1,0 +1,241 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"penstock/engine/problem"
+	"penstock/formats/change"
+	"penstock/storage"
+)
+
+// hireCouriers gives each table a goroutine, so that one which cannot be
+// delivered holds back no other.
+func (p *pipeline) hireCouriers() {
+	s := p.session
+	if s == nil {
+		return
+	}
+	for _, t := range p.tables {
+		if !s.couriers[t] {
+			s.couriers[t] = true
+			s.writers.Go(func() { p.keepDelivering(s, t) })
+		}
+	}
+}
+
+// A step is one piece of a courier's work. Each may be repeated after a crash.
+type step func(context.Context) error
+
+func (p *pipeline) keepDelivering(s *session, t *table) {
+	for s.writing.Err() == nil {
+		p.mu.Lock()
+		next, lifetime, retryAt := p.nextStep(t), s.writing, t.retryAt
+		if next == nil {
+			p.mu.Unlock()
+			if !retryAt.After(time.Now()) {
+				retryAt = time.Time{}
+			}
+			t.wakeup.wait(lifetime, retryAt)
+			continue
+		}
+		if t.copy != nil {
+			lifetime = s.reading // a shutdown does not wait for a copy
+		}
+		ctx, cancel := context.WithCancel(lifetime)
+		t.interrupt = cancel
+		p.mu.Unlock()
+
+		err := next(ctx)
+		p.locked(func() {
+			if t.interrupt = nil; err != nil && ctx.Err() != nil {
+				t.verified = false
+			} else {
+				p.conclude(t, err)
+			}
+		})
+		cancel()
+	}
+}
+
+// nextStep returns what the table's courier should do now, if anything.
+func (p *pipeline) nextStep(t *table) step {
+	f := &t.folded
+	sealed := slices.DeleteFunc(slices.Clone(f.Sealed), func(b batch) bool { return b.Sequence > p.recorded.Sequence })
+	owed := slices.IndexFunc(sealed, func(b batch) bool { return t.replicaTakes(b) || t.historyTakes(b) })
+	switch {
+	case t.copy != nil:
+		return t.copy.run
+	case f.Stale != "" && owed < 0 && len(sealed) > 0 && !t.dirty && !t.irreplaceable():
+		return func(context.Context) error {
+			return p.finish(t, func() { t.ledger.Through = sealed[len(sealed)-1].Sequence })
+		}
+	case !t.flowing() || time.Now().Before(t.retryAt):
+		return nil
+	case !t.verified:
+		source := p.identity.Source
+		return func(ctx context.Context) error { return p.verify(ctx, t, source) }
+	case owed >= 0:
+		return p.newDelivery(t, sealed[:owed+1]).run
+	case t.loaded() && f.Stale == "" && !t.published():
+		return p.newPublication(t).run
+	case t.progress != nil && t.replicaHolds(t.progress.Copy):
+		return func(context.Context) error { return p.forgetProgress(t) }
+	}
+	if t.failure != nil && !p.wantsCopy(t) { // what failed is no longer to be done
+		p.recovered(t)
+	}
+	return nil
+}
+
+// replicaTakes reports whether a sealed batch is to be applied to the replica.
+// The others are superseded by a new copy.
+func (t *table) replicaTakes(b batch) bool {
+	f := &t.folded
+	return t.published() && b.Copy == f.Copy && (f.Stale == "" || b.Sequence <= f.SoundThrough)
+}
+
+func (t *table) historyTakes(b batch) bool {
+	return t.settings.History && t.ledger.History.Exists() && b.Log.Rows > 0 && b.First > t.ledger.History.Sequence
+}
+
+// conclude takes the outcome of a step. After an error the destination may or
+// may not have taken it, so the next step is to look.
+func (p *pipeline) conclude(t *table, err error) {
+	if err != nil {
+		longest := 30 * time.Second
+		if problem.Is(err) {
+			longest = 10 * time.Minute
+		}
+		t.failures++
+		t.failure, t.verified, t.retryAt = err, false, time.Now().Add(backoff(t.failures, longest))
+		if problem.Is(err) {
+			t.retryAt = t.retryAt.Add(5 * time.Second)
+		}
+		if !p.once {
+			p.log.Error("the table failed; it will be tried again", "table", t.name.String(), "error", problem.Line(err))
+		}
+		t.wakeup.send()
+	}
+	if err := p.saveLedgers(t); err != nil {
+		p.log.Error("could not save the table's state", "table", t.name.String(), "error", problem.Line(err))
+	}
+	p.folder.send()
+}
+
+func (p *pipeline) recovered(t *table) {
+	t.failure, t.failures, t.retryAt = nil, 0, time.Time{}
+	p.conclude(t, nil)
+	p.notify()
+}
+
+// finish saves what update does to the ledger, and then frees the batches that
+// it is finished with.
+func (p *pipeline) finish(t *table, update func()) (err error) {
+	var spaces []storage.Space
+	p.locked(func() {
+		update()
+		spaces = t.takeFinished()
+		p.checkShape(t)
+		err = p.saveLedgers(t)
+	})
+	if err != nil {
+		return err
+	}
+	return diskProblem(p.store.Free(spaces...))
+}
+
+// landed notes that the replica holds a checkpoint which the pipeline wrote.
+func (p *pipeline) landed(t *table, c Checkpoint) {
+	l := &t.ledger
+	if i := slices.IndexFunc(t.folded.Sealed, func(b batch) bool { return b.Sequence == c.Sequence }); i >= 0 {
+		if l.Flushes == nil {
+			l.Flushes = map[Reason]int64{}
+		}
+		l.Flushes[t.folded.Sealed[i].Reason]++
+	}
+	l.Replica, l.Untrusted, l.Through, l.LastFlush = c, false, c.Sequence, time.Now()
+	t.failure, t.failures = nil, 0
+}
+
+// verify brings the ledger in line with the destination's checkpoints.
+func (p *pipeline) verify(ctx context.Context, t *table, source string) error {
+	replica, err := t.replica.Checkpoint(ctx)
+	var history Checkpoint
+	if err == nil && t.settings.History {
+		history, err = t.history.Checkpoint(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("destination: %w", err)
+	}
+	p.locked(func() {
+		err = errors.Join(
+			p.checkWriter(t, t.ledger.Destination, replica, t.ledger.Replica, source),
+			p.checkWriter(t, historyName(t.ledger.Destination), history, t.ledger.History, source))
+	})
+	if err != nil {
+		return err
+	}
+	return p.finish(t, func() {
+		p.cursor.Sequence = max(p.cursor.Sequence, replica.Sequence, history.Sequence)
+		p.verifyReplica(t, replica)
+		if t.settings.History {
+			p.verifyHistory(t, history)
+		}
+		t.verified = true
+	})
+}
+
+// checkWriter refuses a destination table that holds another pipeline's rows, or
+// another source's, unless a person has asked for a new copy.
+func (p *pipeline) checkWriter(t *table, name change.TableName, found, known Checkpoint, source string) error {
+	switch {
+	case !found.Exists() || t.ledger.Resync || found.Pipeline == known.Pipeline && found.Source == known.Source:
+		return nil
+	case found.Pipeline != p.config.Name:
+		return problem.New("destination table %s was written by pipeline %q, and this is %q", name, found.Pipeline, p.config.Name).
+			Remedy("give the table an alias; or, to replace its rows: penstock table resync %s", t.name)
+	case found.Source != source:
+		return problem.New("destination table %s holds the rows of another source", name).
+			Remedy("give the table an alias; or, to replace its rows with this source's: %s", acceptChange)
+	default:
+		return nil
+	}
+}
+
+func (p *pipeline) verifyReplica(t *table, found Checkpoint) {
+	f, l := &t.folded, &t.ledger
+	ours := found.Copy != "" && (found.Copy == f.Copy && found.Sequence == f.CopySequence && l.Through < found.Sequence ||
+		slices.ContainsFunc(f.Sealed, func(b batch) bool { return b.Copy == found.Copy && b.Sequence == found.Sequence }))
+	switch {
+	case found.Same(l.Replica):
+	case ours:
+		p.landed(t, found)
+	default:
+		published := t.published()
+		l.Replica, l.Untrusted = found, found.Exists()
+		switch {
+		case published && found.Exists():
+			p.markStale(t, "its destination table was rolled back or written by something else")
+		case published:
+			p.markStale(t, "its destination table is gone")
+		case f.Copy == "" && found.Exists():
+			f.Stale = "the data directory does not know its destination table"
+		}
+	}
+}
+
+func (p *pipeline) verifyHistory(t *table, found Checkpoint) {
+	known := t.ledger.History
+	t.ledger.History = found
+	switch {
+	case known.Exists() && !found.Exists():
+		p.markStale(t, "its history table is gone")
+	case found.Sequence < known.Sequence || found.Copy == "" && known.Copy != "":
+		p.log.Error("the history table was rolled back or written by something else; it will record a gap", "table", t.name.String())
+		p.logGap(t)
+	}
+}

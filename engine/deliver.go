@@ -1,0 +1,174 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"penstock/engine/config"
+	"penstock/engine/problem"
+	"penstock/formats/change"
+)
+
+// A delivery takes one sealed batch to a table's history and then its replica.
+// That order keeps the replica as the batch found it for as long as unchanged
+// cells may have to be read from it.
+type delivery struct {
+	p        *pipeline
+	t        *table
+	settings config.Table
+	// batches ends with the one to deliver. Any before it never reached the replica.
+	batches              []batch
+	replica, history     Checkpoint
+	trusted              bool // the replica is as its checkpoint says
+	toReplica, toHistory bool
+	stamp                Checkpoint
+}
+
+func (p *pipeline) newDelivery(t *table, batches []batch) *delivery {
+	b := batches[len(batches)-1]
+	return &delivery{
+		p: p, t: t, settings: t.settings, batches: batches,
+		replica: t.ledger.Replica, history: t.ledger.History, trusted: t.ledger.Replica.Exists() && !t.ledger.Untrusted,
+		toReplica: t.replicaTakes(b), toHistory: t.historyTakes(b), stamp: p.stamp(t, b.Sequence, b.To),
+	}
+}
+
+// stamp returns what a checkpoint says of a commit, whatever the table held.
+func (p *pipeline) stamp(t *table, sequence int64, at change.Position) Checkpoint {
+	return Checkpoint{
+		Pipeline: p.config.Name, Source: p.identity.Source, Copy: t.folded.Copy, Position: at, Sequence: sequence,
+		Shaping: t.folded.Shaping, Secrets: p.identity.Secrets,
+	}
+}
+
+// after returns the stamp as the checkpoint that follows another in its copy.
+func (c Checkpoint) after(previous Checkpoint) Checkpoint {
+	c.Batch, c.Schema, c.Dropped = previous.Batch+1, previous.Schema, previous.Dropped
+	return c
+}
+
+func (d *delivery) run(ctx context.Context) error {
+	b := d.batches[len(d.batches)-1]
+	to := evolve(d.stamp.after(d.replica), b.Schema, d.settings.DropDeletedColumns, time.Now())
+	if d.toReplica {
+		if sound, err := d.checkChange(ctx, b, to); !sound {
+			return err
+		}
+	}
+	return d.p.couriers.do(ctx, func() error {
+		started := time.Now()
+		rows, err := d.read(ctx, len(d.batches)-1)
+		if err != nil {
+			return err
+		}
+		defer rows.close()
+		if d.toHistory {
+			if err := d.appendHistory(ctx, rows); err != nil || !d.toReplica {
+				return err
+			}
+		}
+		if err := d.apply(ctx, rows, to); err != nil {
+			return err
+		}
+		d.p.log.Info("flushed", "table", d.t.name.String(), "reason", b.Reason, "rows", b.Rows.Rows, "bytes", b.Rows.Bytes,
+			"took", time.Since(started).Round(time.Millisecond))
+		return nil
+	})
+}
+
+// checkChange reports whether the replica may take a batch that changes its
+// columns. The stream does not tell whether old rows changed with them, so the
+// catalog is asked first.
+func (d *delivery) checkChange(ctx context.Context, b batch, to Checkpoint) (sound bool, err error) {
+	if to.Schema.Equal(d.replica.Schema) {
+		return true, nil
+	}
+	reason := conflict(d.replica.Schema, b.Schema)
+	if reason == "" && !withoutFlattened(to.Schema).Equal(withoutFlattened(d.replica.Schema)) {
+		if _, err := d.p.refresh(ctx); err != nil {
+			return false, err
+		}
+	}
+	d.p.locked(func() {
+		if reason != "" {
+			d.t.folded.SoundThrough = 0
+			d.p.markStale(d.t, reason)
+		}
+		sound = d.t.replicaTakes(b)
+	})
+	if sound {
+		err = d.p.checkColumns(to.Schema)
+	}
+	return sound && err == nil, err
+}
+
+// errNoBase means that the replica lacks a row which the stream says it has.
+var errNoBase = errors.New("its destination table lacks a row that was updated")
+
+func (d *delivery) apply(ctx context.Context, rows *batchReader, to Checkpoint) error {
+	b, uncopied := rows.batch, d.settings.Backfill.Method == noBackfill
+	if uncopied {
+		if err := d.fetchUncopied(ctx, rows); err != nil {
+			return err
+		}
+	}
+	projection := project(rows.schema, to.Schema)
+	var blanked change.Row
+	err := d.t.replica.Apply(ctx, Batch{
+		From: d.replica, To: to, Replace: b.Truncated, Bad: d.p.badValue(d.t, to.Schema),
+		Changes: func(yield func(change.Key, change.Row) error) error {
+			return rows.each(b.Rows.Space, func(key change.Key, row change.Row, whole bool) error {
+				if !whole && !uncopied {
+					return errNoBase
+				}
+				if !whole { // the source has deleted it too
+					blanked = blanked[:0].AppendFilled(row, nil)
+					row = blanked
+				}
+				return yield(key, projection.apply(row))
+			})
+		},
+	})
+	switch {
+	case errors.Is(err, errNoBase):
+		d.p.locked(func() {
+			d.t.folded.SoundThrough = 0
+			d.p.markStale(d.t, errNoBase.Error())
+		})
+		return nil
+	case err != nil:
+		return fmt.Errorf("destination: %w", err)
+	}
+	return d.p.finish(d.t, func() { d.p.landed(d.t, to) })
+}
+
+// badValue applies a table's on_bad_value setting to rows of the schema.
+func (p *pipeline) badValue(t *table, schema change.Schema) BadValue {
+	return func(row change.Row, column int, reason string) error {
+		nulled := t.settings.NullBadValues
+		// Each power of ten is logged, so that many bad values flood nothing.
+		if nulled && !isPowerOfTen(t.nulledValues.Add(1)) {
+			return nil
+		}
+		where := fmt.Sprintf("column %q", schema.Columns[column].Name)
+		if key, err := schema.AppendKey(nil, row); err == nil && len(key) > 0 {
+			where = fmt.Sprintf("row %s, %s", schema.DescribeKey(key), where)
+		}
+		if nulled {
+			p.log.Warn("wrote NULL for a bad value", "table", t.name.String(), "where", where, "reason", reason,
+				"so_far", t.nulledValues.Load())
+			return nil
+		}
+		return problem.New("%s: %s", where, reason).
+			Remedy(`list the column under as_text to carry it as text, or set on_bad_value: "null"`)
+	}
+}
+
+func isPowerOfTen(n int64) bool {
+	for n >= 10 && n%10 == 0 {
+		n /= 10
+	}
+	return n == 1
+}

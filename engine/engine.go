@@ -1,0 +1,151 @@
+// Package engine is the pipeline: it captures a Source's changes into a durable
+// log, folds them into deduplicated batches, and delivers each batch to a Sink
+// exactly once. ARCHITECTURE.md follows a change through it.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"penstock/engine/config"
+	"penstock/engine/problem"
+	"penstock/storage"
+)
+
+// ErrLocked means that another process has the data directory.
+var ErrLocked = storage.ErrLocked
+
+// Options are what an engine is made of.
+type Options struct {
+	Config *config.Config
+	// NewSource returns the source, with its stream named for the pipeline.
+	NewSource func(pipeline string) (Source, error)
+	Sink      Sink // which the caller closes
+	Log       *slog.Logger
+	FS        vfs.FS // of the data directory; nil for the real one
+}
+
+func (o Options) files() vfs.FS { return cmp.Or(o.FS, vfs.Default) }
+
+// Engine runs a config. Its methods are safe for concurrent use, but for Close,
+// which comes last.
+type Engine struct {
+	opts      Options
+	pipelines []*pipeline // the main one, then one for each dedicated entry
+	ended     context.Context
+	end       context.CancelCauseFunc
+}
+
+// Open locks the data directory, which it creates if need be. It contacts
+// neither source nor destination.
+func Open(opts Options) (*Engine, error) {
+	e, err := open(opts, lanesOf(opts.Config, opts.files()))
+	if err != nil {
+		unchanged := problem.Of(err)
+		unchanged.State = nothingChanged
+		return nil, unchanged
+	}
+	return e, nil
+}
+
+func open(opts Options, lanes []lane) (*Engine, error) {
+	e, err := openLanes(lanes, opts.Config, opts.files(), opts.Log)
+	if err != nil {
+		return nil, err
+	}
+	e.opts = opts
+	e.ended, e.end = context.WithCancelCause(context.Background())
+	shared := newLimits(opts.Config.Backfill)
+	for _, p := range e.pipelines {
+		p.limits, p.sink = shared, opts.Sink
+		if p.source, err = opts.NewSource(p.name); err != nil {
+			return nil, errors.Join(err, e.Close())
+		}
+	}
+	return e, nil
+}
+
+// OpenStopped opens a data directory for Status and Command alone.
+func OpenStopped(dataDir string, log *slog.Logger) (*Engine, error) {
+	if !hasStore(vfs.Default, dataDir) {
+		return nil, problem.New("there is no pipeline in %s", dataDir).
+			Remedy("start one with `penstock run`, or name its data directory with --data-dir")
+	}
+	cfg := &config.Config{DataDir: dataDir}
+	lanes := []lane{{dir: dataDir}}
+	return openLanes(append(lanes, retiredLanes(cfg, vfs.Default, nil)...), cfg, vfs.Default, log)
+}
+
+func hasStore(files vfs.FS, dir string) bool {
+	_, err := files.Stat(files.PathJoin(dir, storeDir))
+	return err == nil
+}
+
+// Run checks, copies and streams until ctx ends, and then flushes what it can.
+// With once it ends when all that the source had committed is delivered, and
+// reports each table for which that failed. It is called at most once.
+func (e *Engine) Run(ctx context.Context, once bool) error {
+	defer e.end(errStopped)
+	for _, p := range e.pipelines {
+		p.once = once
+		if err := p.recover(ctx); err != nil {
+			return err
+		}
+		if err := p.start(ctx); err != nil {
+			return unlessStopped(ctx, err)
+		}
+	}
+	// A stream that nobody reads would fill the source's disk.
+	if retired := retiredLanes(e.opts.Config, e.opts.files(), lanesOf(e.opts.Config, e.opts.files())); len(retired) > 0 {
+		if err := e.retire(ctx, retired); err != nil {
+			return unlessStopped(ctx, err)
+		}
+	}
+	ctx, stopAll := context.WithCancel(ctx)
+	defer stopAll()
+	return e.each(func(p *pipeline) error {
+		err := p.run(ctx)
+		if !once {
+			stopAll()
+		}
+		return err
+	})
+}
+
+// each runs work on all the pipelines at once.
+func (e *Engine) each(work func(*pipeline) error) error {
+	errs := make([]error, len(e.pipelines))
+	var group sync.WaitGroup
+	for i, p := range e.pipelines {
+		group.Go(func() { errs[i] = work(p) })
+	}
+	group.Wait()
+	return errors.Join(errs...)
+}
+
+// Flush delivers all that the source has committed, and waits for it. It needs
+// a Run beside it.
+func (e *Engine) Flush(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(e.ended, func() { cancel(errStopped) })()
+	return e.each(func(p *pipeline) error {
+		if err := p.await(ctx, func() bool { return p.session != nil }); err != nil {
+			return err
+		}
+		return p.flush(ctx)
+	})
+}
+
+// Close releases the data directory.
+func (e *Engine) Close() (err error) {
+	for _, p := range e.pipelines {
+		err = errors.Join(err, p.close())
+	}
+	return err
+}

@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"penstock/engine/problem"
+)
+
+// flush delivers all that the source has committed, schema changes included,
+// and reports each table for which it could not.
+func (p *pipeline) flush(ctx context.Context) error {
+	var through int64
+	passed, err := p.raiseNow(ctx, func() {
+		through = p.cursor.Sequence
+		p.demand = demand{through, ByRequest}
+		for _, t := range p.tables {
+			t.retryNow()
+		}
+	})
+	if err == nil {
+		err = passed(ctx)
+	}
+	// Only a stream that has caught up can be compared with the catalog.
+	if err == nil {
+		passed, err = p.refresh(ctx)
+	}
+	if err == nil {
+		err = passed(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	var troubles []error
+	err = p.await(ctx, func() bool {
+		troubles = troubles[:0]
+		for _, t := range p.tables {
+			if !p.settled(t, through) {
+				return false
+			}
+		}
+		for _, t := range p.sorted() {
+			if err := p.trouble(t); err != nil && t.flowing() && !t.ignored() {
+				troubles = append(troubles, problem.WithState(fmt.Errorf("table %s: %w", t.name, err), t.stateOfData()))
+			}
+		}
+		return true
+	})
+	return errors.Join(append(troubles, err)...)
+}
+
+func (t *table) retryNow() {
+	t.failures, t.retryAt = 0, time.Time{}
+	t.wakeup.send()
+}
+
+// settled reports whether waiting longer would bring the table no nearer to
+// having every change up to a sequence delivered.
+func (p *pipeline) settled(t *table, through int64) bool {
+	switch {
+	case !t.flowing():
+		return true
+	case t.failure != nil:
+		return t.failures >= onceAttempts || t.failures > 0 && problem.Is(t.failure)
+	case t.unusable != nil || p.awaitsConsent(t):
+		return !t.owes(through)
+	default:
+		return t.verified && t.live() && !t.ledger.Resync && !t.reshape && !t.owes(through)
+	}
+}
+
+// owes reports whether a batch that can be delivered holds a change up to a
+// sequence, or a change of columns.
+func (t *table) owes(through int64) bool {
+	for _, b := range t.folded.Sealed {
+		if b.First <= through && (t.replicaTakes(b) || t.historyTakes(b)) {
+			return true
+		}
+	}
+	return t.live() && !t.folded.Open.empty() && t.folded.Open.First <= through
+}
+
+// drained reports whether a shutdown has delivered all that it can.
+func (p *pipeline) drained() bool {
+	for _, t := range p.tables {
+		if t.flowing() && t.failure == nil && t.owes(p.demand.through) {
+			return false
+		}
+	}
+	return true
+}
+
+// trouble says what keeps a table from following the source, if anything does.
+func (p *pipeline) trouble(t *table) error {
+	switch {
+	case !t.active():
+		return nil
+	case t.unusable != nil:
+		return t.unusable
+	case t.failure != nil:
+		return t.failure
+	case p.awaitsConsent(t):
+		return problem.New("it needs a new copy, because %s", t.folded.Stale).
+			Remedy("penstock table resync %s", t.name)
+	default:
+		return nil
+	}
+}
+
+// ignored says that the table is left out because it cannot be captured, which
+// is no failure of a table that nobody named and that was never copied.
+func (t *table) ignored() bool { return t.unusable != nil && t.ignorable && t.folded.Copy == "" }
+
+func (t *table) stateOfData() string {
+	switch {
+	case t.live():
+		return "The destination table is as of its last flush, and later changes wait in the data directory. Other tables are not affected."
+	case t.ledger.Replica.Exists():
+		return "The destination table is as of its last flush, and stays so until its new copy is done. Other tables are not affected."
+	default:
+		return "The table has not been copied. Other tables are not affected."
+	}
+}

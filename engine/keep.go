@@ -1,0 +1,155 @@
+package engine
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"penstock/formats/change"
+	"penstock/storage"
+)
+
+// keep loads the rows that the replica has, or was yet to be given, and that
+// the copy did not bring. They are gathered in a space first, so that each later
+// version replaces the one before.
+func (j *copyJob) keep(ctx context.Context) (parts []Part, err error) {
+	store := j.p.store
+	k := keeper{job: j, space: store.NewSpace(), copied: store.NewFinder(j.copied)}
+	defer func() { err = errors.Join(err, k.copied.Close(), store.Free(k.space)) }()
+
+	pending := slices.DeleteFunc(slices.Clone(j.earlier), func(b batch) bool { return b.Sequence <= j.replica.Sequence })
+	fromReplica := true
+	for i, b := range slices.Backward(pending) {
+		if b.Truncated {
+			pending, fromReplica = pending[i:], false
+			break
+		}
+	}
+	if fromReplica {
+		if err := k.takeReplica(ctx); err != nil {
+			return nil, err
+		}
+	}
+	for _, b := range pending {
+		if err := k.takeBatch(b); err != nil {
+			return nil, err
+		}
+	}
+
+	out := output{job: j, table: j.t.replica}
+	defer out.discard()
+	if out.schema, err = j.widen(change.Schema{}); err != nil {
+		return nil, err
+	}
+	err = store.Read(k.space, func(_ change.Key, entry storage.Entry) error {
+		if entry.Row == nil {
+			return nil
+		}
+		return out.write(ctx, entry.Row)
+	})
+	if err == nil {
+		err = out.finish()
+	}
+	return out.parts, err
+}
+
+// A keeper gathers kept rows, in the copy's schema and by its keys.
+type keeper struct {
+	job     *copyJob
+	space   storage.Space
+	copied  *storage.Finder
+	key     change.Key
+	keyless uint64 // stands in for the keys of a table without any
+}
+
+func (k *keeper) takeReplica(ctx context.Context) error {
+	c, err := k.job.newCarrier(k.job.replica.Schema)
+	if err != nil {
+		return err
+	}
+	return k.job.p.store.Write(k.space, func(put func(change.Key, storage.Entry) error) error {
+		return k.job.t.replica.Scan(ctx, func(old change.Row) error {
+			row, err := k.carry(c, old)
+			if row == nil || err != nil {
+				return err
+			}
+			return put(k.key, storage.Entry{Row: row})
+		})
+	})
+}
+
+func (k *keeper) takeBatch(b batch) error {
+	store := k.job.p.store
+	c, err := k.job.newCarrier(b.Schema)
+	if err != nil {
+		return err
+	}
+	rows, before := newBatchReader(store, b, b.Schema), store.NewFinder(k.space)
+	defer rows.close()
+	defer before.Close()
+	var filled change.Row
+	return store.Write(k.space, func(put func(change.Key, storage.Entry) error) error {
+		return store.Read(b.Rows.Space, func(key change.Key, entry storage.Entry) error {
+			if entry.Row == nil {
+				if key = c.carryKey(key); key == nil {
+					return nil
+				}
+				return put(key, storage.Entry{})
+			}
+			var base storage.Entry
+			var err error
+			if origin := c.carryKey(entry.Origin); origin != nil {
+				if base, _, err = before.Find(origin); err != nil {
+					return err
+				}
+			}
+			row, _, err := rows.fill(entry)
+			if err == nil {
+				row, err = k.carry(c, row)
+			}
+			if row == nil || err != nil {
+				return err
+			}
+			if base.Row == nil {
+				filled = appendUnknown(filled[:0], row)
+			} else {
+				filled = filled[:0].AppendFilled(row, base.Row)
+			}
+			return put(k.key, storage.Entry{Row: filled})
+		})
+	})
+}
+
+// carry returns a row in the copy's schema and sets k.key, or returns nil if the
+// copy has the row.
+func (k *keeper) carry(c *carrier, old change.Row) (change.Row, error) {
+	row, err := c.carry(old)
+	if err != nil {
+		return nil, err
+	}
+	if len(c.to.Key) == 0 {
+		k.keyless++
+		k.key = binary.BigEndian.AppendUint64(k.key[:0], k.keyless)
+		return row, nil
+	}
+	if k.key, err = c.to.AppendKey(k.key[:0], row); err != nil {
+		return nil, keptProblem(err)
+	}
+	if _, copied, err := k.copied.Find(k.key); copied || err != nil {
+		return nil, err
+	}
+	return row, nil
+}
+
+// appendUnknown appends a row whose unchanged cells have no earlier version.
+func appendUnknown(dst, row change.Row) change.Row {
+	for len(row) > 0 {
+		var cell change.Cell
+		if cell, row = row.Next(); cell.State == change.Unchanged {
+			cell = misfit("the row was deleted before this value could be copied")
+		}
+		dst = dst.Append(cell)
+	}
+	return dst
+}

@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"penstock/engine/problem"
+	"penstock/engine/transform"
+	"penstock/formats/change"
+)
+
+// destinationName names a table at the destination. Unless schemas are
+// mirrored, a table outside the source's default schema gets its schema as a
+// prefix.
+func (p *pipeline) destinationName(name change.TableName, alias string) change.TableName {
+	table, settings := cmp.Or(alias, name.Table), p.config.Destination
+	if settings.MirrorSchemas {
+		return change.TableName{Schema: name.Schema, Table: table}
+	}
+	if name.Schema != p.identity.DefaultSchema {
+		table = name.Schema + "_" + table
+	}
+	return change.TableName{Schema: cmp.Or(settings.Schema, p.sink.Naming().DefaultSchema), Table: table}
+}
+
+func historyName(name change.TableName) change.TableName {
+	name.Table += "__history"
+	return name
+}
+
+func (n Naming) fold(name string) string {
+	if n.IgnoresCase {
+		return strings.ToLower(name)
+	}
+	return name
+}
+
+// collisions says which tables cannot have their names at the destination. Of
+// two that want one name, a table that has been copied keeps it.
+func (p *pipeline) collisions(tables []*table) map[*table]error {
+	naming := p.sink.Naming()
+	refused, holders := map[*table]error{}, map[change.TableName]*table{}
+	isNew := func(t *table) bool { return t.folded.Shaping.Destination != t.ledger.Destination }
+	for _, t := range slices.Concat(slices.DeleteFunc(slices.Clone(tables), isNew), tables) {
+		names := []change.TableName{t.ledger.Destination}
+		if t.settings.History {
+			names = append(names, historyName(t.ledger.Destination))
+		}
+		for _, name := range names {
+			folded := change.TableName{Schema: naming.fold(name.Schema), Table: naming.fold(name.Table)}
+			switch holder := holders[folded]; {
+			case len(name.Table) > naming.MaxTableBytes:
+				refused[t] = problem.Usage("its destination name %s is longer than %d bytes", name, naming.MaxTableBytes).
+					Remedy("give it a shorter alias")
+			case holder != nil && holder != t:
+				refused[t] = problem.Usage("it and %s would both be written to %s", holder.name, name).
+					Remedy("give one of them an alias, or set destination.mirror_schemas")
+			default:
+				holders[folded] = t
+			}
+		}
+	}
+	return refused
+}
+
+// checkColumns refuses a schema that the destination cannot have.
+func (p *pipeline) checkColumns(schema change.Schema) error {
+	naming := p.sink.Naming()
+	seen, flattened := make(map[string]string, len(schema.Columns)), 0
+	for _, column := range schema.Columns {
+		if earlier, taken := seen[naming.fold(column.Name)]; taken {
+			return problem.Usage("columns %q and %q would have the same name at the destination", earlier, column.Name).
+				Remedy("exclude one of them, or rename it at the source")
+		}
+		if seen[naming.fold(column.Name)] = column.Name; naming.MaxColumnBytes > 0 && len(column.Name) > naming.MaxColumnBytes {
+			return problem.Usage("column name %q is longer than the destination's %d bytes", column.Name, naming.MaxColumnBytes).
+				Remedy("exclude the column, or rename it at the source")
+		}
+		if column.Parent != "" {
+			flattened++
+		}
+	}
+	if flattened > transform.MaxFlattenedColumns {
+		return problem.New("flatten has made more than %d columns", transform.MaxFlattenedColumns).
+			Remedy("lower flatten.max_depth, or exclude the object whose field names vary")
+	}
+	return transform.CheckFlattened(schema)
+}

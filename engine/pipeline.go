@@ -1,0 +1,312 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/time/rate"
+
+	"penstock/engine/config"
+	"penstock/engine/problem"
+	"penstock/engine/transform"
+	"penstock/formats/change"
+	"penstock/storage"
+	"penstock/wal"
+)
+
+const (
+	// shutdownTime bounds the last flush. It is under the 30 s that service
+	// managers commonly allow.
+	shutdownTime = 20 * time.Second
+	// onceAttempts is how often a run that must end tries what may pass.
+	onceAttempts = 5
+
+	// The folders of a data directory.
+	storeDir = "store"
+	walDir   = "wal"
+)
+
+// A pipeline is one stream of the source, with its own log and store.
+//
+// While it runs, these goroutines share it:
+//
+//	keepStreaming    source to journal
+//	keepSyncing      journal to disk
+//	keepFolding      log to batches
+//	keepDelivering   one courier a table: batches and copies to the destination
+//	keepCopying      takes snapshots for tables that need a copy
+//	keepSurveying    polls the source's catalog
+//	keepRoom         holds the buffer to its disk limit
+//
+// Locks are taken in the order surveying, mu, journal. Nothing waits for the
+// source or the destination while it holds mu.
+type pipeline struct {
+	lane
+	config *config.Config
+	log    *slog.Logger
+	files  vfs.FS
+	store  *storage.Store
+
+	// Set before the goroutines start.
+	source      Source
+	sink        Sink
+	keys        *transform.Keys
+	wal         *wal.Log
+	reader      *wal.Reader
+	journal     *journal
+	once        bool
+	replayBytes wal.Offset
+	limits
+
+	folder, surveyor wakeup
+	surveying        sync.Mutex
+
+	mu       sync.Mutex
+	changed  chan struct{} // closed by notify
+	identity identity
+	tables   map[change.TableName]*table
+	surveyed bool            // the config has been matched to tables
+	session  *session        // nil unless the goroutines run
+	buffer   *storage.Buffer // nil while no run has opened the log
+
+	// Invariant: recorded.Offset <= cursor.Offset <= the journal's durable offset.
+	cursor, recorded cursor
+	recordings       int
+	mustRecord       bool
+	byLayout         map[uint32]*table
+	touched          []*table
+	garbage          []storage.Space
+	barriers         []*barrier
+	copyWaits        bool // for the stream to reach its snapshot
+	delay            delay
+	demand           demand
+	scratch          []byte
+
+	interruptStream func()
+	streamError     error
+	streamFailures  int
+	retainedBytes   *int64
+	room            room
+}
+
+func openPipeline(l lane, cfg *config.Config, files vfs.FS, log *slog.Logger) (*pipeline, error) {
+	store, err := storage.Open(files, files.PathJoin(l.dir, storeDir), storage.Options{Log: log})
+	if errors.Is(err, ErrLocked) {
+		return nil, problem.New("%w %s", err, l.dir).Remedy("stop that process, or give this pipeline a --data-dir of its own")
+	}
+	if err != nil {
+		return nil, diskProblem(err)
+	}
+	p := &pipeline{
+		lane: l, config: cfg, log: log, files: files, store: store,
+		folder: newWakeup(), surveyor: newWakeup(), changed: make(chan struct{}),
+		tables: map[change.TableName]*table{}, byLayout: map[uint32]*table{},
+	}
+	if err := p.load(); err != nil {
+		return nil, errors.Join(diskProblem(err), store.Close())
+	}
+	return p, nil
+}
+
+// limits are shared by all the pipelines of an engine.
+type limits struct {
+	copiers  slots
+	couriers slots
+	copyRate *rate.Limiter // nil for none
+}
+
+func newLimits(backfill config.Backfill) limits {
+	l := limits{copiers: make(slots, backfill.Connections), couriers: make(slots, max(2, runtime.GOMAXPROCS(0)))}
+	if backfill.BytesPerSecond > 0 {
+		l.copyRate = rate.NewLimiter(rate.Limit(backfill.BytesPerSecond), paceBytes)
+	}
+	return l
+}
+
+// recover opens the log, and folds what the store does not yet have of it.
+func (p *pipeline) recover(ctx context.Context) error {
+	if err := p.sweep(); err != nil {
+		return diskProblem(err)
+	}
+	// The front gets half of the memory, and deliveries need the rest.
+	frontBytes, segmentBytes := p.memoryBytes/2, int64(16<<20)
+	if p.diskBytes > 0 {
+		frontBytes, segmentBytes = min(frontBytes, p.diskBytes/8), min(segmentBytes, p.diskBytes/16)
+	}
+	p.replayBytes = wal.Offset(frontBytes)
+	p.locked(func() { p.buffer = p.store.NewBuffer(int(frontBytes)) })
+
+	dir, options := p.files.PathJoin(p.dir, walDir), wal.Options{SegmentBytes: segmentBytes}
+	log, err := wal.Open(p.files, dir, p.cursor.Offset, options)
+	if damage, ok := errors.AsType[*wal.CorruptionError](err); ok {
+		// The gap is recorded before the evidence of it goes.
+		p.log.Error("the local log is damaged, so every table will be copied anew", "error", damage)
+		if err = p.abandonStream("the local log was damaged"); err == nil {
+			err = wal.Reset(p.files, dir, p.cursor.Offset)
+		}
+		if err == nil {
+			log, err = wal.Open(p.files, dir, p.cursor.Offset, options)
+		}
+	}
+	if err != nil {
+		return diskProblem(err)
+	}
+	p.locked(func() { p.wal, p.reader = log, log.NewReader(p.cursor.Offset) })
+	_, err = p.foldTo(context.WithoutCancel(ctx), log.End())
+	return diskProblem(err)
+}
+
+// abandonStream durably gives up the pipeline's place in the source's stream.
+func (p *pipeline) abandonStream(reason string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, t := range p.tables {
+		p.markGap(t, reason)
+	}
+	p.cursor.Position, p.cursor.Begun = nil, false
+	return diskProblem(p.record())
+}
+
+// run keeps a started pipeline going until ctx ends, or with once until all is
+// delivered. After a gap it starts a new stream.
+func (p *pipeline) run(ctx context.Context) error {
+	for {
+		err := p.runSession(ctx)
+		if !p.isGap(err) {
+			return problem.WithState(err, nothingLost)
+		}
+		p.log.Error("the stream cannot go on, so every table will be copied anew", "error", err)
+		if _, err := p.foldTo(context.WithoutCancel(ctx), p.wal.End()); err != nil {
+			return diskProblem(err)
+		}
+		if err := p.abandonStream(err.Error()); err != nil {
+			return err
+		}
+		if err := p.start(ctx); err != nil {
+			return unlessStopped(ctx, err)
+		}
+	}
+}
+
+const nothingLost = "Nothing is lost: undelivered changes wait in the data directory and at the source."
+
+// unlessStopped hides an error that only comes of being told to stop.
+func unlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func (p *pipeline) isGap(err error) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return errors.Is(err, ErrGap) || errors.Is(err, ErrOtherHistory) && p.identity.Accepting
+}
+
+// A session is the goroutines of one stream. Those that read stop first, so
+// that the others can deliver what has been read.
+type session struct {
+	reading, writing context.Context
+	readers, writers sync.WaitGroup
+	couriers         map[*table]bool
+}
+
+var errStopped = errors.New("the pipeline has stopped")
+
+func (p *pipeline) runSession(ctx context.Context) error {
+	s := &session{couriers: map[*table]bool{}}
+	var stopReading, stopWriting context.CancelCauseFunc
+	s.writing, stopWriting = context.WithCancelCause(context.WithoutCancel(ctx))
+	s.reading, stopReading = context.WithCancelCause(s.writing)
+	defer context.AfterFunc(ctx, func() { stopReading(errStopped) })()
+
+	p.journal = newJournal(p.wal, p.cursor.Position, p.folder.send)
+	p.locked(func() {
+		p.session = s
+		p.hireCouriers()
+	})
+	for _, write := range []func(context.Context) error{p.journal.keepSyncing, p.keepFolding} {
+		s.writers.Go(func() { stopWriting(orStopped(diskProblem(write(s.writing)))) })
+	}
+	for _, read := range []func(context.Context) error{p.keepStreaming, p.keepCopying, p.keepSurveying, p.keepRoom} {
+		s.readers.Go(func() { stopReading(orStopped(read(s.reading))) })
+	}
+	if p.once {
+		stopReading(orStopped(p.flush(s.reading)))
+	}
+
+	<-s.reading.Done()
+	s.readers.Wait()
+	p.drain(s)
+	stopWriting(errStopped)
+	p.locked(func() { p.session = nil })
+	s.writers.Wait()
+
+	if err := context.Cause(s.writing); !errors.Is(err, errStopped) {
+		return err
+	}
+	var err error
+	p.locked(func() { err = diskProblem(p.record()) })
+	if cause := context.Cause(s.reading); !errors.Is(cause, errStopped) {
+		return cause
+	}
+	return err
+}
+
+func orStopped(err error) error {
+	if err == nil {
+		return errStopped
+	}
+	return err
+}
+
+// drain delivers what has been read, for as long as a shutdown may take.
+func (p *pipeline) drain(s *session) {
+	ctx, cancel := context.WithTimeout(s.writing, shutdownTime)
+	defer cancel()
+	if p.journal.sync() != nil {
+		return
+	}
+	var passed func(context.Context) error
+	p.locked(func() {
+		passed = p.raise(p.journal.durable.Load().position, func() { p.demand = demand{p.cursor.Sequence, ByShutdown} })
+	})
+	if passed(ctx) != nil || p.await(ctx, p.drained) != nil {
+		p.log.Warn("stopping with changes undelivered; they wait in the data directory")
+	}
+}
+
+// sorted returns the tables by name.
+func (p *pipeline) sorted() []*table {
+	return slices.SortedFunc(maps.Values(p.tables), func(a, b *table) int { return a.name.Compare(b.name) })
+}
+
+func (p *pipeline) rules(settings config.Table) transform.Rules {
+	return transform.Rules{Table: settings, System: p.config.SystemColumns, Keys: p.keys}
+}
+
+func (p *pipeline) close() (err error) {
+	for _, t := range p.tables {
+		if t.copy != nil {
+			t.copy.release()
+		}
+	}
+	if p.source != nil {
+		p.source.Close()
+	}
+	if p.buffer != nil {
+		err = p.buffer.Close()
+	}
+	if p.wal != nil {
+		err = errors.Join(err, p.reader.Close(), p.wal.Close())
+	}
+	return errors.Join(err, p.store.Close())
+}

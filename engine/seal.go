@@ -1,0 +1,116 @@
+package engine
+
+import (
+	"bytes"
+	"time"
+)
+
+// maxSealed is how many batches a table may be behind. After that its open
+// batch goes on folding, so that its disk use follows its distinct keys.
+const maxSealed = 3
+
+// A demand asks for every change up to a sequence to be flushed.
+type demand struct {
+	through int64
+	reason  Reason
+}
+
+// due says why a table's open batch should be sealed now, if it should, and
+// otherwise when its time rule will fire, if it will.
+func (t *table) due(now time.Time, asked demand) (Reason, time.Time) {
+	open := &t.folded.Open
+	switch {
+	case open.empty() && !t.reshape, !t.maySeal():
+		return "", time.Time{}
+	case t.reshape:
+		return BySchema, time.Time{}
+	}
+	if reason := t.oversize(); reason != "" {
+		return reason, time.Time{}
+	}
+	if open.First <= asked.through {
+		return asked.reason, time.Time{}
+	}
+	if deadline := open.Since.Add(t.settings.Flush.Interval); now.Before(deadline) {
+		return "", deadline
+	}
+	return ByTime, time.Time{}
+}
+
+// oversize says which of the rows and bytes rules the open batch has reached.
+func (t *table) oversize() Reason {
+	switch rows, rules := &t.folded.Open.Rows, &t.settings.Flush; {
+	case rows.Rows >= rules.Rows:
+		return ByRows
+	case rows.Bytes >= rules.Bytes:
+		return ByBytes
+	default:
+		return ""
+	}
+}
+
+func (t *table) maySeal() bool {
+	return t.flowing() && t.live() && t.failure == nil && len(t.folded.Sealed) < maxSealed
+}
+
+// applySizeRules runs at each commit, so it looks only at what that touched.
+func (p *pipeline) applySizeRules() {
+	for _, t := range p.touched {
+		t.touched = false
+		if reason := t.oversize(); reason != "" && t.maySeal() {
+			p.sealChanges(t, reason)
+		}
+	}
+	p.touched = p.touched[:0]
+}
+
+// tend seals each batch that is due, and returns when the next will be.
+func (p *pipeline) tend() (next time.Time) {
+	if p.cursor.Begun {
+		return next
+	}
+	p.passBarriers()
+	now := time.Now()
+	for _, t := range p.tables {
+		reason, at := t.due(now, p.demand)
+		if next = earliest(next, at); reason != "" {
+			p.seal(t, reason)
+		}
+	}
+	return next
+}
+
+// sealChanges seals the open batch unless it is empty.
+func (p *pipeline) sealChanges(t *table, reason Reason) {
+	if !t.folded.Open.empty() {
+		p.seal(t, reason)
+	}
+}
+
+// seal ends the open batch. It is delivered once it has been recorded.
+func (p *pipeline) seal(t *table, reason Reason) {
+	f := &t.folded
+	b := f.Open
+	if b.empty() {
+		b.Schema = f.Schema
+	}
+	p.cursor.Sequence++
+	b.Copy, b.Sequence, b.To, b.Reason = f.Copy, p.cursor.Sequence, bytes.Clone(p.cursor.Position), reason
+	b.Bases = p.store.NewSpace()
+	p.buffer.Seal(b.Rows)
+	f.Sealed, f.Open = append(f.Sealed, b), batch{}
+	t.projection, t.reshape = nil, false
+	p.recordSoon(t)
+}
+
+// checkShape asks for a batch if the replica's columns are out of date and none
+// is on its way that might mend them.
+func (p *pipeline) checkShape(t *table) {
+	replica := t.ledger.Replica
+	if !t.live() || len(t.folded.Sealed) > 0 || t.reshape {
+		return
+	}
+	if t.reshape = !sameShape(replica, evolve(replica, t.folded.Schema, t.settings.DropDeletedColumns, time.Now())); t.reshape {
+		p.folder.send()
+	}
+}

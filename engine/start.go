@@ -1,0 +1,275 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"penstock/engine/config"
+	"penstock/engine/problem"
+	"penstock/engine/transform"
+)
+
+const (
+	nothingChanged = "Nothing was changed."
+	acceptChange   = "penstock table resync --all"
+)
+
+// start checks the pipeline, and makes its stream at the source if it has none.
+func (p *pipeline) start(ctx context.Context) error {
+	server, problems := p.examine(ctx)
+	if len(problems) == 0 {
+		problems = append(problems, p.checkOwnership(server))
+	}
+	for i, err := range problems {
+		problems[i] = problem.WithState(err, nothingChanged)
+	}
+	if err := errors.Join(problems...); err != nil {
+		return err
+	}
+	known := p.knownSecrets()
+	use := transform.NewKeyIfMissing
+	if known.Key != "" && !p.identity.Accepting {
+		use = transform.ExistingKey
+	}
+	if err := p.openKeys(ctx, use); err != nil {
+		return problem.WithState(err, nothingChanged)
+	}
+
+	var err error
+	switch {
+	case p.cursor.Position == nil:
+	case server.Identity != p.identity.Source:
+		err = p.abandonStream("the source was replaced")
+	case !server.Started && p.config.Source.Slot == "":
+		p.log.Error("the stream is gone from the source, so every table will be copied anew", "stream", server.Stream)
+		err = p.abandonStream(server.Stream + " was lost")
+	}
+	if err != nil {
+		return err
+	}
+	p.locked(func() {
+		p.identity.Name, p.identity.Source = p.name, server.Identity
+		p.identity.Secrets = secrets{cmp.Or(p.secrets().Salt, known.Salt), cmp.Or(p.secrets().Key, known.Key)}
+		err = p.saveIdentity()
+	})
+	if err == nil {
+		err = p.enforce(ctx, true)
+	}
+	if err == nil && p.cursor.Position == nil {
+		err = p.startStream(ctx)
+	}
+	return problem.WithState(err, nothingLost)
+}
+
+// examine reports all that keeps the pipeline from starting. It changes nothing
+// outside the data directory.
+func (p *pipeline) examine(ctx context.Context) (Server, []error) {
+	var problems []error
+	report := func(where string, errs ...error) {
+		for _, err := range errs {
+			if err != nil {
+				problems = append(problems, fmt.Errorf("%s: %w", where, err))
+			}
+		}
+	}
+	if err := p.checkName(); err != nil {
+		return Server{}, []error{err}
+	}
+	report("destination", p.sink.Check(ctx)...)
+	destinationWorks := len(problems) == 0
+	server, err := p.source.Inspect(ctx)
+	if report("source", err); err != nil {
+		return server, problems
+	}
+	p.locked(func() { p.identity.DefaultSchema = server.DefaultSchema })
+	if err := p.openKeys(ctx, transform.PretendKeyIfMissing); err != nil {
+		return server, append(problems, err)
+	}
+	// The stream is not running, so nothing waits on it.
+	if _, err := p.survey(ctx); err != nil {
+		return server, append(problems, err)
+	}
+
+	var usable []Selection
+	var active []*table
+	p.locked(func() {
+		for _, t := range p.sorted() {
+			switch {
+			case !t.active():
+			case t.unusable == nil:
+				usable, active = append(usable, t.selection()), append(active, t)
+			case t.folded.Copy == "" && !t.ignored():
+				report("table "+t.name.String(), t.unusable)
+			}
+		}
+	})
+	report("source", p.source.Check(ctx, usable)...)
+	if !destinationWorks {
+		return server, problems
+	}
+
+	// A table that fails here fails by itself later, unless it is new: then the
+	// config is the likely mistake.
+	failures := make([]error, len(active))
+	var group errgroup.Group
+	group.SetLimit(8)
+	for i, t := range active {
+		group.Go(func() error { failures[i] = p.verify(ctx, t, server.Identity); return nil })
+	}
+	_ = group.Wait()
+	for i, t := range active {
+		if t.folded.Copy == "" {
+			report("table "+t.name.String(), failures[i])
+		}
+	}
+	if err := p.checkSecrets(); err != nil {
+		problems = append(problems, err)
+	}
+	return server, problems
+}
+
+func (p *pipeline) checkName() error {
+	if p.identity.Name == "" || p.identity.Name == p.name {
+		return nil
+	}
+	return problem.Usage("the data directory %s belongs to pipeline %q, and this is %q", p.dir, p.identity.Name, p.name).
+		Remedy("give this pipeline a --data-dir of its own, or set `name: %s` if it is the same one", p.identity.Name)
+}
+
+// checkOwnership refuses a source, or a stream on it, that is not known to be
+// this pipeline's.
+func (p *pipeline) checkOwnership(server Server) error {
+	switch {
+	case p.identity.Accepting:
+		return nil
+	case p.identity.Source != "" && p.identity.Source != server.Identity:
+		return otherSource()
+	case p.identity.Source != "" || !server.Started:
+		return nil
+	}
+	for _, t := range p.tables {
+		if c := t.ledger.Replica; c.Pipeline == p.config.Name && c.Source == server.Identity {
+			p.log.Error("the data directory is new but the pipeline is not, so every table will be copied anew", "data_dir", p.dir)
+			return nil
+		}
+	}
+	return problem.New("source: %s exists, but neither the data directory nor the destination knows it", server.Stream).
+		Remedy("set another `name` if a second pipeline uses it; otherwise take it over with `%s`, or remove it with `penstock drop`", acceptChange)
+}
+
+func otherSource() error {
+	return problem.New("source: %w", ErrOtherHistory).
+		Remedy("point the pipeline at its own source; or, to copy every table anew from this one: %s", acceptChange)
+}
+
+// checkServer makes sure, before each stream, that the server is still the same.
+func (p *pipeline) checkServer(ctx context.Context) error {
+	server, err := p.source.Inspect(ctx)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if server.Identity != p.identity.Source {
+		return otherSource()
+	}
+	p.retainedBytes = &server.RetainedBytes
+	return nil
+}
+
+// startStream begins a stream, and with it the copies of its tables.
+func (p *pipeline) startStream(ctx context.Context) error {
+	var tables []*table
+	var selections []Selection
+	p.locked(func() { tables, selections = p.readyToCopy() })
+	snapshot, err := p.source.Restart(ctx, selections)
+	if err != nil {
+		return fmt.Errorf("source: %w", err)
+	}
+	var begun []*copyJob
+	p.locked(func() {
+		p.cursor.Position = slices.Clone(snapshot.Position())
+		begun = p.beginCopies(snapshot, tables)
+		if err = diskProblem(p.record()); err == nil {
+			err = p.endAccepting()
+		}
+	})
+	if err != nil {
+		snapshot.Close()
+		return err
+	}
+	p.dispatch(snapshot, begun)
+	return nil
+}
+
+// endAccepting keeps one `resync --all` from accepting some later change too.
+func (p *pipeline) endAccepting() error {
+	if !p.identity.Accepting {
+		return nil
+	}
+	p.identity.Accepting = false
+	return p.saveIdentity()
+}
+
+// secrets holds the fingerprints of the salt and the encryption key.
+type secrets struct {
+	Salt string `json:"salt,omitempty"`
+	Key  string `json:"key,omitempty"`
+}
+
+func (p *pipeline) anyTable(has func(config.Table) bool) bool {
+	return has(p.config.Defaults) || slices.ContainsFunc(p.config.Tables, has)
+}
+
+func encrypts(t config.Table) bool { return len(t.Encrypt) > 0 }
+
+func (p *pipeline) openKeys(ctx context.Context, use transform.KeyUse) error {
+	if !p.anyTable(encrypts) {
+		use = transform.NoKey
+	}
+	keys, err := transform.OpenKeys(ctx, p.config.Hashing, p.config.Encryption, use)
+	if err == nil {
+		p.locked(func() { p.keys = keys })
+	}
+	return err
+}
+
+// secrets gives those that the config's rules use.
+func (p *pipeline) secrets() (s secrets) {
+	if p.anyTable(func(t config.Table) bool { return len(t.Hash) > 0 }) {
+		s.Salt = cmp.Or(p.keys.SaltID(), "none")
+	}
+	s.Key = p.keys.KeyID()
+	return s
+}
+
+// knownSecrets gives those that values have been written under.
+func (p *pipeline) knownSecrets() secrets {
+	known := p.identity.Secrets
+	for _, t := range p.sorted() {
+		found := t.ledger.Replica.Secrets
+		known = secrets{cmp.Or(known.Salt, found.Salt), cmp.Or(known.Key, found.Key)}
+	}
+	return known
+}
+
+func (p *pipeline) checkSecrets() error {
+	known, now := p.knownSecrets(), p.secrets()
+	switch {
+	case p.identity.Accepting:
+		return nil
+	case known.Salt != "" && now.Salt != "" && known.Salt != now.Salt:
+		return problem.New("hashing.salt is not the one that earlier values were hashed with").
+			Remedy("restore the salt; or, to copy every table anew under this one: %s", acceptChange)
+	case known.Key != "" && now.Key != "" && known.Key != now.Key && !p.keys.Retired(known.Key):
+		return problem.New("the encryption key is missing, or is not the one that earlier values were encrypted with").
+			Remedy("restore the key; or, to rotate it, list the earlier one under encryption.old_keys; or, if it is lost: %s", acceptChange)
+	default:
+		return nil
+	}
+}
