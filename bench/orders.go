@@ -47,7 +47,7 @@ func (b *bench) orders(ctx context.Context) error {
 			return err
 		}
 	}
-	return b.Exec(ctx, "DROP TABLE orders",
+	return b.Exec(ctx, "DROP TABLE orders CASCADE",
 		"SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active")
 }
 
