@@ -16,7 +16,9 @@ import (
 const (
 	InsufficientPrivilege = "42501"
 	UndefinedObject       = "42704"
+	UndefinedFunction     = "42883"
 	ObjectInUse           = "55006"
+	invalidParameterValue = "22023"
 )
 
 // remedies holds the SQLSTATEs that do not pass by themselves.
@@ -53,6 +55,13 @@ func Explain(err error) error {
 	connecting, ok := errors.AsType[*pgconn.ConnectError](err)
 	if !ok {
 		return err
+	}
+	switch State(err) {
+	case "":
+	case UndefinedObject, invalidParameterValue:
+		return problem.Usage("%w", restated{server.Message, err}).Remedy("correct or remove that option in the URL")
+	default:
+		return restated{"cannot connect: " + server.Message, err}
 	}
 	// There is a line for each address and for each sslmode that was tried.
 	attempts := strings.Split(connecting.Unwrap().Error(), "\n")

@@ -55,7 +55,7 @@ func (s *source) version(c *catalog, t *table, selection engine.Selection) versi
 		v.Published = c.publications[name].Stamp + "/" + decimal(member.Entry)
 	}
 	s.memory.Lock()
-	v.Missed = s.memory.missed[selection.Name]
+	v.Missed = s.memory.missed[t.OID]
 	s.memory.Unlock()
 
 	defaulted := map[string]bool{}

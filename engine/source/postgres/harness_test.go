@@ -51,6 +51,25 @@ func newRig(t *testing.T, ddl string, tables ...string) *rig {
 	return rigOn(t, db, config.Source{URL: db.URL}, tables...)
 }
 
+// reusing is newRig for subtests, which take turns in one database.
+func reusing(t *testing.T) func(t *testing.T, ddl string, tables ...string) *rig {
+	db := enginetest.Database(t)
+	return func(t *testing.T, ddl string, tables ...string) *rig {
+		r := rigOn(t, db, config.Source{URL: db.URL}, tables...)
+		_, err := r.Drop(t.Context())
+		require.NoError(t, err)
+		r.exec("DROP SCHEMA public CASCADE; CREATE SCHEMA public; " + ddl)
+		return r
+	}
+}
+
+// ownServer is a rig for table t, on a server that the test may stop.
+func ownServer(t *testing.T, settings ...string) *rig {
+	db := enginetest.StartPostgres(t, settings...).Database(t)
+	db.Exec(t, toastTable)
+	return rigOn(t, db, config.Source{URL: db.URL}, "t")
+}
+
 func rigOn(t *testing.T, db *enginetest.DB, settings config.Source, tables ...string) *rig {
 	s, err := New(settings, db.Name, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)

@@ -38,16 +38,14 @@ type streamedTable struct {
 type streamedRelation struct {
 	pgoutput.Relation
 	table   *streamedTable // nil if it is not selected
-	renamed *streamedTable // the selection that it was under another name
+	renamed bool           // it is selected under another name
 }
 
 func (st *stream) announce(relation pgoutput.Relation) {
 	r := &streamedRelation{Relation: relation, table: st.selected[change.TableName{Schema: relation.Schema, Table: relation.Name}]}
 	if r.table == nil {
 		for _, t := range st.selected {
-			if tableOf(t.basis) == r.ID {
-				r.renamed = t
-			}
+			r.renamed = r.renamed || tableOf(t.basis) == r.ID
 		}
 	}
 	st.relations[r.ID] = r
@@ -64,11 +62,11 @@ func tableOf(schema change.Schema) (oid uint32) {
 // skip passes over a change. If its table was renamed away and gets its name
 // back between two polls, only this tells that something was missed.
 func (st *stream) skip(r *streamedRelation) {
-	if r.renamed != nil {
+	if r.renamed {
 		memory := &st.source.memory
 		memory.Lock()
 		defer memory.Unlock()
-		memory.missed[r.renamed.Name] = max(memory.missed[r.renamed.Name], lsn(st.transaction.CommitLSN))
+		memory.missed[r.ID] = max(memory.missed[r.ID], lsn(st.transaction.CommitLSN))
 	}
 }
 
@@ -99,10 +97,7 @@ func (st *stream) prepare(ctx context.Context, r *streamedRelation) (err error) 
 		return err
 	}
 	if st.binary && slices.ContainsFunc(t.tuples.Codecs, needsText) {
-		st.source.memory.Lock()
-		defer st.source.memory.Unlock()
-		st.source.memory.textUntil = commit
-		return fmt.Errorf("%s has a new column that can only be read as text, so the stream begins again", t.Name)
+		return st.needText(fmt.Errorf("%s has a column that can only be read as text", t.Name))
 	}
 	if layout.Unsure == "" {
 		t.basis = layout.Schema

@@ -59,9 +59,9 @@ type memory struct {
 	sync.Mutex
 	// planned holds the last snapshot's schema for each table.
 	planned map[change.TableName]plannedSchema
-	// missed holds the last change that was skipped because its table had
-	// another name at the time.
-	missed map[change.TableName]lsn
+	// missed holds, by OID, the last change that was skipped because its table
+	// had another name at the time.
+	missed map[uint32]lsn
 	// textUntil is the last transaction known to need a stream in text.
 	textUntil lsn
 	// sender is the server process of our last stream, which may outlive it.
@@ -90,7 +90,7 @@ func New(settings config.Source, pipeline string, log *slog.Logger) (engine.Sour
 		chunkBytes:        64 << 20,
 	}
 	s.memory.planned = map[change.TableName]plannedSchema{}
-	s.memory.missed = map[change.TableName]lsn{}
+	s.memory.missed = map[uint32]lsn{}
 	for _, name := range []string{s.slot, s.insertPublication} {
 		if len(name) > maxNameBytes {
 			return nil, problem.Usage("%q is longer than PostgreSQL's %d bytes for a name", name, maxNameBytes).Remedy("choose a shorter name")

@@ -106,6 +106,14 @@ func (s *source) allBinary(ctx context.Context, selections []engine.Selection, a
 
 func needsText(codec pgoutput.Codec) bool { return !codec.Binary() }
 
+// needText ends the stream, and has the next one take this transaction as text.
+func (st *stream) needText(cause error) error {
+	st.source.memory.Lock()
+	defer st.source.memory.Unlock()
+	st.source.memory.textUntil = max(st.at.lsn, lsn(st.transaction.CommitLSN))
+	return fmt.Errorf("%w, so the stream begins again in text", cause)
+}
+
 // start returns a session that holds the slot and has begun to send.
 func (st *stream) start(ctx context.Context) (_ *pgconn.PgConn, err error) {
 	s := st.source
@@ -243,6 +251,9 @@ func (st *stream) read(ctx context.Context) error {
 		case client.State(err) == client.UndefinedObject:
 			// The slot can never get past WAL that was written while a publication was gone.
 			return fmt.Errorf("%w: %w", engine.ErrGap, err)
+		case client.State(err) == client.UndefinedFunction && st.binary:
+			// An array or a composite of a type with no binary form, in any published table.
+			return st.needText(err)
 		case err != nil:
 			return client.Explain(err)
 		case kind == client.CopyDone || kind == client.Complete:
