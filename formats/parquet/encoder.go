@@ -54,11 +54,11 @@ func (e *encoder) write(chunk file.ColumnChunkWriter, field Field, column arrow.
 		_, err = chunk.WriteBatch(present(&e.int64s, integers(&e.int64s, field.Type.Kind, data), leaf), definitions, repetitions)
 	case *file.Float32ColumnChunkWriter:
 		values := present(&e.float32s, arrow.GetData[float32](data), leaf)
-		nans = countNaNs(values)
+		nans = admitNaNs(chunk, values)
 		_, err = chunk.WriteBatch(values, definitions, repetitions)
 	case *file.Float64ColumnChunkWriter:
 		values := present(&e.float64s, arrow.GetData[float64](data), leaf)
-		nans = countNaNs(values)
+		nans = admitNaNs(chunk, values)
 		_, err = chunk.WriteBatch(values, definitions, repetitions)
 	case *file.ByteArrayColumnChunkWriter:
 		_, err = chunk.WriteBatch(present(&e.strings, e.byteArrays(leaf), leaf), definitions, repetitions)
@@ -191,11 +191,16 @@ func resize[T any](scratch *[]T, n int) []T {
 	return *scratch
 }
 
-func countNaNs[T float32 | float64](values []T) (n int64) {
+// admitNaNs counts the NaNs that are about to join a page, and widens its
+// bounds to match anything: readers take bounds of [5, 5] to rule out x != 5.
+func admitNaNs[T float32 | float64](chunk file.ColumnChunkWriter, values []T) (n int64) {
 	for _, value := range values {
 		if math.IsNaN(float64(value)) {
 			n++
 		}
+	}
+	if bounds, ok := chunk.PageStatistics().(interface{ SetMinMax(least, greatest T) }); ok && n > 0 {
+		bounds.SetMinMax(T(math.Inf(-1)), T(math.Inf(1)))
 	}
 	return n
 }

@@ -1,6 +1,8 @@
 package parquet
 
 import (
+	"math"
+
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/compress"
@@ -26,6 +28,8 @@ const (
 func chooseProperties(leaves *schema.Schema, sample arrow.RecordBatch) *parquet.WriterProperties {
 	pageBytes := int64(min(max(openPagesBytes/max(leaves.NumColumns(), 1), minPageBytes), maxPageBytes))
 	properties := []parquet.WriterProperty{
+		parquet.WithAllocator(recycler),
+		parquet.WithBatchSize(math.MaxInt32), // a page ends between batches, never inside one
 		parquet.WithDataPageSize(pageBytes),
 		parquet.WithDictionaryPageSizeLimit(pageBytes),
 		parquet.WithDictionaryDefault(false),
@@ -35,6 +39,11 @@ func chooseProperties(leaves *schema.Schema, sample arrow.RecordBatch) *parquet.
 	}
 	for i, column := range sample.Columns() {
 		path, values := leaves.Column(i).Path(), leafOf(column)
+		if leaves.Column(i).LogicalType().Equals(schema.UUIDLogicalType{}) {
+			// ClickHouse orders UUIDs by their second halves, so true bounds
+			// make it skip rows that match, or refuse the file.
+			properties = append(properties, parquet.WithStatsFor(path, false))
+		}
 		switch {
 		case values.DataType().ID() == arrow.BOOL || values.NullN() == values.Len():
 		case repeats(values):

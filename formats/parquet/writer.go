@@ -40,7 +40,7 @@ type Summary struct {
 type ColumnSummary struct {
 	NaNs int64
 	// Bounded means that the footer's bounds cover every value. They leave out
-	// NaN, and a row group whose least or greatest value is very long has none.
+	// NaN, and there are none for UUIDs or for a value that is very long.
 	Bounded bool
 }
 

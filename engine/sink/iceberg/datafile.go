@@ -60,12 +60,16 @@ func (f *newFile) describe(l layout, summary parquet.Summary) error {
 	f.NaNs, f.Lower, f.Upper = map[int]int64{}, described.LowerBoundValues(), described.UpperBoundValues()
 	for i, column := range summary.Columns {
 		id, t := l.IDs[i], l.Columns[i].Type
-		switch {
-		case t.List:
+		if t.List {
 			id++
+		}
+		if _, counted := f.Nulls[id]; !counted {
+			delete(f.Sizes, id) // iceberg-go stops adding up at a row group with no statistics
+			delete(f.Values, id)
+		} else if t.List {
 			delete(f.Values, id) // a footer counts NULL and empty lists as elements
 			delete(f.Nulls, id)
-		case t.Kind == change.Float32 || t.Kind == change.Float64:
+		} else if t.Kind == change.Float32 || t.Kind == change.Float64 {
 			f.NaNs[id] = column.NaNs
 		}
 		// iceberg-go passes over a row group that has no bounds, and so gives ones that are too narrow.

@@ -1,0 +1,483 @@
+package iceberg
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"log/slog"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+	"github.com/stretchr/testify/require"
+
+	"penstock/engine"
+	"penstock/engine/config"
+	"penstock/engine/problem"
+	"penstock/formats/change"
+	"penstock/formats/columnar"
+	"penstock/formats/columnar/rowtest"
+)
+
+func requireProblem(t *testing.T, err error, fact string) {
+	t.Helper()
+	require.ErrorContains(t, err, fact)
+	require.True(t, problem.Is(err), "%v is not a problem.Error", err)
+	require.NotEmpty(t, problem.Of(err).Try)
+}
+
+func TestEveryTypeComesBack(t *testing.T) {
+	l, random := newLake(t, rowtest.EveryType()), rand.New(rand.NewPCG(3, 3))
+	var rows, stored []change.Row
+	for id := range int64(300) {
+		rows = append(rows, rowtest.Random(random, l.schema, id))
+		stored = append(stored, rowtest.Stored(l.schema, rows[id]))
+	}
+	l.apply(l.swap(l.load(l.schema, rows[:200]...)))
+	l.put(rows[100:]...)
+	l.requireRows(stored...)
+}
+
+func TestEveryTypeCanBeTheKey(t *testing.T) {
+	for _, column := range rowtest.EveryType().Columns[1:] {
+		l := newLake(t, change.Schema{Columns: []change.Column{notes.Columns[0], column}, Key: []int{1, 0}})
+		random := rand.New(rand.NewPCG(4, 4))
+		var rows []change.Row
+		for id := range int64(40) {
+			if row := rowtest.Random(random, l.schema, id); row.Cell(1).State == change.Value {
+				rows = append(rows, row)
+			}
+		}
+		l.put(rows...)
+		require.NoError(t, l.dropIndexes(func(string) bool { return true }))
+		l.apply(l.batch(nil, rows[1:]...))
+		l.requireRows(rows[0])
+	}
+}
+
+func TestLookupReadsOnlyTheListedColumns(t *testing.T) {
+	l := newLake(t, notes)
+	require.Empty(t, l.lookup([]int{1}, l.key(note(1, ""))))
+	l.put(note(1, "a"), note(2, "b"))
+	require.Equal(t, map[string]change.Row{string(l.key(note(2, ""))): change.Row{}.AppendNull().AppendString("b")},
+		l.lookup([]int{1}, l.key(note(2, "")), l.key(note(3, ""))))
+}
+
+func TestKeylessTableOnlyGrows(t *testing.T) {
+	l := newLake(t, change.Schema{Columns: notes.Columns})
+	l.put(note(1, "a"), note(1, "a"))
+	l.copyID = "second"
+	batch := l.batch([]change.Row{note(1, "a")})
+	batch.Parts = []engine.Part{l.load(l.schema, note(2, "b")), l.load(l.schema)}
+	l.apply(batch)
+	l.requireRows(note(1, "a"), note(1, "a"), note(1, "a"), note(2, "b"))
+	names, err := l.store.IndexNames("")
+	require.NoError(t, err)
+	require.Empty(t, names)
+}
+
+func TestNewCopyMayKeepTheRows(t *testing.T) {
+	l := newLake(t, notes)
+	l.put(note(1, "a"), note(2, "b"))
+	l.copyID = "second"
+	l.put(note(2, "c"))
+	l.requireRows(note(1, "a"), note(2, "c"))
+	names, err := l.store.IndexNames("")
+	require.NoError(t, err)
+	require.Equal(t, []string{l.indexName("second")}, names)
+}
+
+func TestFilesRollAndLoadedPartsAreNotReadBack(t *testing.T) {
+	l := newLake(t, orders)
+	l.fileBytes = 1
+	watched := &faultyFiles{fileSystem: l.files}
+	l.files = watched
+	rows, parts := someOrders(0, 30_000), make([]engine.Part, 3)
+	var loads sync.WaitGroup
+	for i := range parts {
+		loads.Go(func() { parts[i] = l.load(orders, rows[i*10_000:][:10_000]...) })
+	}
+	loads.Wait()
+	require.Greater(t, len(l.glob("data/*")), len(parts))
+	l.apply(l.swap(parts...))
+	l.put(rows[5000:25_000]...)
+	l.apply(l.batch(nil, rows[1:29_999]...))
+	require.Zero(t, watched.parquetReads)
+	l.requireRows(rows[0], rows[29_999])
+}
+
+func TestLaggingIndexReadsOnlyWhatChanged(t *testing.T) {
+	l := newLake(t, notes)
+	for id := range int64(5) {
+		l.put(note(id, "a"))
+	}
+	lagging := l.store
+	l.restart(newStore(t))
+	l.put(note(0, "b"))
+	watched := &faultyFiles{fileSystem: l.files}
+	l.files = watched
+	l.restart(lagging)
+	l.put(note(0, "c"))
+	require.Equal(t, 3, watched.parquetReads, "the delete file, its data file and the new data file")
+	l.requireRows(note(0, "c"), note(1, "a"), note(2, "a"), note(3, "a"), note(4, "a"))
+}
+
+func TestInfiniteKeysStayDistinct(t *testing.T) {
+	l := newLake(t, change.Schema{Columns: []change.Column{rowtest.Column("day", change.Type{Kind: change.Date})}, Key: []int{0}})
+	infinite, last := change.Row{}.AppendInt32(change.DateInfinity), change.Row{}.AppendInt32(columnar.LastDate)
+	first := change.Row{}.AppendInt32(columnar.FirstDate)
+	l.apply(l.swap(l.load(l.schema, infinite, first)))
+	l.restart(newStore(t))
+	l.apply(l.batch([]change.Row{first}, last))
+	l.requireRows(infinite, first)
+	require.Equal(t, map[string]change.Row{string(l.key(infinite)): infinite}, l.lookup([]int{0}, l.key(infinite), l.key(last)))
+	requireProblem(t, l.Apply(t.Context(), l.batch([]change.Row{last})), `key column "day" has held both`)
+	l.apply(l.swap())
+	l.put(last)
+	l.requireRows(last)
+}
+
+func TestBadValuesAreTheCallersToJudge(t *testing.T) {
+	l := newLake(t, notes)
+	batch, refusal := l.batch([]change.Row{change.Row{}.AppendInt64(1).AppendMisfit("odd")}), errors.New("refused")
+	batch.Bad = func(change.Row, int, string) error { return refusal }
+	require.ErrorIs(t, l.Apply(t.Context(), batch), refusal)
+	require.Empty(t, l.glob("*/*"))
+	batch.Bad = func(change.Row, int, string) error { return nil }
+	l.apply(batch)
+	l.requireRows(change.Row{}.AppendInt64(1))
+}
+
+func TestFieldIDsAreNeverReused(t *testing.T) {
+	l := newLake(t, notes)
+	l.put(note(1, "a"))
+	l.schema = change.Schema{Columns: notes.Columns[:1], Key: notes.Key}
+	l.put()
+	l.schema = notes
+	l.put()
+	l.requireRows(change.Row{}.AppendInt64(1))
+	require.Equal(t, 3, l.metadata().CurrentSchema().Field(1).ID)
+	require.Equal(t, []int{1}, l.metadata().CurrentSchema().IdentifierFieldIDs)
+
+	l.schema = change.Schema{Columns: notes.Columns, Key: []int{1}}
+	requireProblem(t, l.Apply(t.Context(), l.batch(nil)), "the key of public.t has changed")
+	l.schema = change.Schema{Columns: []change.Column{notes.Columns[0], rowtest.Column("note", int64Type)}, Key: notes.Key}
+	requireProblem(t, l.Apply(t.Context(), l.batch(nil)), `column "note" of public.t has changed`)
+}
+
+func TestStatistics(t *testing.T) {
+	l := newLake(t, change.Schema{Key: []int{0}, Columns: []change.Column{
+		notes.Columns[0], notes.Columns[1], rowtest.Column("huge", change.Type{Kind: change.Bytes}),
+		rowtest.Column("nan", change.Type{Kind: change.Float64}), rowtest.Column("zero", change.Type{Kind: change.Float64}),
+	}})
+	noise := make([]byte, 9<<20) // fills a row group, which then has no bounds
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	l.put(note(-1, strings.Repeat("a", 99)).AppendValue(noise).AppendInt64(int64(math.Float64bits(math.NaN()))).AppendInt64(0),
+		note(2, strings.Repeat("y", 99)).AppendString("small").AppendInt64(0))
+	l.apply(l.batch(nil, note(2, "")))
+
+	tasks, err := outsider{l}.open().Scan().PlanFiles(t.Context())
+	require.NoError(t, err)
+	data, deletes := tasks[0].File, tasks[0].DeleteFiles[0]
+	require.Len(t, data.SplitOffsets(), 2)
+	require.Equal(t, map[int][]byte{1: []byte(strings.Repeat("\xff", 8)), 2: []byte(strings.Repeat("a", 16)), 5: {7: 0x80}}, data.LowerBoundValues())
+	require.Equal(t, map[int][]byte{1: {0: 2, 7: 0}, 2: []byte(strings.Repeat("y", 15) + "z"), 5: {7: 0}}, data.UpperBoundValues())
+	require.Equal(t, map[int]int64{4: 1, 5: 0}, data.NaNValueCounts())
+	require.Equal(t, map[int]int64{1: 0, 2: 0, 3: 0, 4: 0, 5: 1}, data.NullValueCounts())
+	require.Equal(t, data.FilePath(), string(deletes.LowerBoundValues()[deleteLayout.IDs[0]]))
+	require.Equal(t, data.FilePath(), string(deletes.UpperBoundValues()[deleteLayout.IDs[0]]))
+}
+
+func TestStaleBatchesAndParts(t *testing.T) {
+	l := newLake(t, notes)
+	first := l.batch([]change.Row{note(1, "a")})
+	l.apply(first)
+	require.ErrorIs(t, l.Apply(t.Context(), first), engine.ErrStale)
+
+	wider := change.Schema{Columns: append(notes.Columns[:2:2], rowtest.Column("more", stringType)), Key: notes.Key}
+	l.copyID = "second"
+	outgrown, lost := l.load(wider, note(2, "b")), l.load(notes, note(3, "c"))
+	l.copyID, l.schema = "first", change.Schema{Columns: append(notes.Columns[:2:2], rowtest.Column("other", stringType)), Key: notes.Key}
+	l.put()
+	l.copyID, l.schema = "second", wider
+	require.ErrorIs(t, l.Apply(t.Context(), l.swap(outgrown)), engine.ErrStale)
+	require.ErrorIs(t, l.Apply(t.Context(), l.swap(lost, lost)), engine.ErrStale)
+	require.NoError(t, l.Abandon(t.Context(), "second"))
+	require.ErrorIs(t, l.Apply(t.Context(), l.swap(lost)), engine.ErrStale)
+	require.ErrorIs(t, l.Apply(t.Context(), l.swap(engine.Part("?"))), engine.ErrStale)
+	require.Equal(t, l.at, l.checkpoint())
+}
+
+func TestOnlyUnnamedPartsAreRemoved(t *testing.T) {
+	l := newLake(t, notes)
+	discarded, err := l.Load(t.Context(), l.copyID, notes, nil)
+	require.NoError(t, err)
+	require.NoError(t, discarded.Write(note(1, "discarded")))
+	discarded.Discard()
+	require.Empty(t, l.glob("data/*"))
+
+	l.load(notes, note(1, "receipt lost"))
+	l.apply(l.swap(l.load(notes, note(1, "a"))))
+	named := l.glob("data/*")
+	require.Len(t, named, 1)
+
+	l.load(notes, note(1, "never named"))
+	l.apply(l.batch(nil, note(9, "")))
+	require.Len(t, l.lookup([]int{1}, l.key(note(1, ""))), 1)
+	l.apply(l.swap())
+	require.NoError(t, l.Abandon(t.Context(), l.copyID))
+	require.Equal(t, named, l.glob("data/*"), "an old snapshot has it")
+}
+
+func TestWhatOutsidersDoToTheCheckpoint(t *testing.T) {
+	deleteOne := func(o outsider) { o.delete(iceberg.EqualTo(iceberg.Reference("id"), int64(1))) }
+	rollBack := func(o outsider) { o.rollBackTo(*o.metadata().CurrentSnapshot().ParentSnapshotID) }
+	compact, expire := func(o outsider) { o.compact(9) }, outsider.expire
+	useIndex := func(o outsider) { o.lookup(nil) }
+	for name, c := range map[string]struct {
+		steps  []func(outsider)
+		intact bool
+	}{
+		"compaction":                 {[]func(outsider){compact}, true},
+		"expiry":                     {[]func(outsider){expire}, true},
+		"compactions and expiry":     {[]func(outsider){compact, compact, expire}, true},
+		"compaction undone":          {[]func(outsider){compact, useIndex, rollBack}, true},
+		"compaction undone, redone":  {[]func(outsider){compact, useIndex, rollBack, func(o outsider) { o.compact(1) }, expire}, true},
+		"rollback":                   {[]func(outsider){rollBack}, false},
+		"rollback hidden by expiry":  {[]func(outsider){rollBack, compact, expire}, false},
+		"delete":                     {[]func(outsider){deleteOne}, false},
+		"delete hidden by an expiry": {[]func(outsider){deleteOne, compact, expire}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLake(t, notes)
+			l.put(note(1, "a"), note(2, "a"))
+			l.put(note(1, "b"))
+			for _, step := range c.steps {
+				step(outsider{l})
+			}
+			if c.intact {
+				require.Equal(t, l.at, l.checkpoint())
+			} else {
+				require.ErrorIs(t, l.Apply(t.Context(), l.batch(nil)), engine.ErrStale)
+				require.ErrorIs(t, l.Lookup(t.Context(), nil, nil, nil), engine.ErrStale)
+				l.at.Copy, l.copyID = "", "second"
+				require.Equal(t, l.at, l.checkpoint())
+				l.apply(l.swap())
+			}
+			l.put(note(1, "c"), note(2, "c"))
+			l.requireRows(note(1, "c"), note(2, "c"))
+		})
+	}
+}
+
+func TestLosingARaceRemovesOurFilesAndIsNotStale(t *testing.T) {
+	l := newLake(t, notes)
+	l.put(note(1, "a"))
+	before, batch := l.glob("data/*"), l.batch([]change.Row{note(1, "b")})
+	l.files = &faultyFiles{fileSystem: l.files, beforePublish: sync.OnceFunc(outsider{l}.expire)}
+	require.ErrorIs(t, l.Apply(t.Context(), batch), errOvertaken)
+	require.Equal(t, before, l.glob("data/*"))
+	l.apply(batch)
+	l.requireRows(note(1, "b"))
+}
+
+func TestAFailureAtAnyStepLandsTheBatchOnce(t *testing.T) {
+	for failAt := 1; ; failAt++ {
+		l := newLake(t, notes)
+		l.put(note(1, "a"), note(2, "a"))
+		faulty := &faultyFiles{fileSystem: l.files, failAt: failAt}
+		l.files = faulty
+		batch := l.batch([]change.Row{note(1, "b")})
+		err := l.Apply(t.Context(), batch)
+		if faulty.steps < failAt {
+			require.NoError(t, err)
+			require.Greater(t, failAt, 10)
+			return
+		}
+		require.ErrorIs(t, err, errInjected)
+		l.files = faulty.fileSystem
+		l.restart(l.store)
+		if !l.checkpoint().Same(batch.To) {
+			l.apply(batch)
+		}
+		require.Equal(t, "2", l.hint())
+		require.Len(t, l.glob("data/*"), 3)
+		require.Len(t, l.glob("metadata/*.avro"), 5)
+		l.at = batch.To
+		l.put(note(1, "c"))
+		l.requireRows(note(1, "c"), note(2, "a"))
+	}
+}
+
+var errInjected = errors.New("injected")
+
+// faultyFiles acts like a crash: from step failAt on, nothing is changed, and
+// the step before it may be done yet reported as failed.
+type faultyFiles struct {
+	fileSystem
+	failAt        int // 0 for never
+	beforePublish func()
+
+	mu                  sync.Mutex
+	steps, parquetReads int
+}
+
+func (f *faultyFiles) step() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.steps++; f.failAt > 0 && f.steps >= f.failAt {
+		return errInjected
+	}
+	return nil
+}
+
+func (f *faultyFiles) around(act func() error) error {
+	if err := f.step(); err != nil {
+		return err
+	}
+	return errors.Join(act(), f.step())
+}
+
+func (f *faultyFiles) Create(path string) (io.WriteCloser, error) {
+	if err := f.step(); err != nil {
+		return nil, err
+	}
+	return f.fileSystem.Create(path)
+}
+
+func (f *faultyFiles) Sync(dir string) error {
+	return f.around(func() error { return f.fileSystem.Sync(dir) })
+}
+
+func (f *faultyFiles) Remove(path string) error {
+	return f.around(func() error { return f.fileSystem.Remove(path) })
+}
+
+func (f *faultyFiles) Overwrite(path string, content []byte) error {
+	return f.around(func() error { return f.fileSystem.Overwrite(path, content) })
+}
+
+func (f *faultyFiles) Publish(path string, content []byte) error {
+	if f.beforePublish != nil {
+		f.beforePublish()
+	}
+	return f.around(func() error { return f.fileSystem.Publish(path, content) })
+}
+
+func (f *faultyFiles) Open(path string) (readable, error) {
+	if filepath.Ext(path) == ".parquet" {
+		f.parquetReads++
+	}
+	return f.fileSystem.Open(path)
+}
+
+func TestCancelledBatchLeavesNothing(t *testing.T) {
+	l := newLake(t, notes)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.ErrorIs(t, l.Apply(ctx, l.batch([]change.Row{note(1, "a")})), context.Canceled)
+	require.Empty(t, l.glob("*/*"))
+}
+
+func TestMetadataLogIsBoundedAndALateWriterIsStale(t *testing.T) {
+	l := newLake(t, notes)
+	l.put()
+	late, lateBatch := l.sinkTable, l.batch(nil)
+	l.restart(l.store)
+	for range 25 {
+		l.put()
+	}
+	require.Len(t, l.glob("metadata/*.metadata.json"), 21)
+	require.ErrorIs(t, late.Apply(t.Context(), lateBatch), engine.ErrStale)
+}
+
+func TestOnlyAWriterRepairsTheHint(t *testing.T) {
+	l := newLake(t, notes)
+	l.put()
+	require.NoError(t, os.WriteFile(l.glob("metadata/version-hint.text")[0], []byte("7"), 0o600))
+	store := l.store
+	l.restart(nil)
+	require.Equal(t, l.at, l.checkpoint())
+	require.Equal(t, "7", l.hint())
+	l.restart(store)
+	require.Equal(t, l.at, l.checkpoint())
+	require.Equal(t, "1", l.hint())
+}
+
+func TestTablesThatAreNotOurs(t *testing.T) {
+	refused := func(l *lake, fact string) {
+		t.Helper()
+		_, err := l.Checkpoint(t.Context())
+		requireProblem(t, err, fact)
+		requireProblem(t, l.Apply(t.Context(), l.swap()), fact)
+	}
+	for file, fact := range map[string]string{
+		"metadata/00000-x.metadata.json": "did not create",
+		"_delta_log/0.json":              "did not create",
+		"metadata/v1.metadata.json":      "cannot read",
+	} {
+		l := newLake(t, notes)
+		require.NoError(t, l.files.Publish(filepath.Join(l.dir, file), []byte("{")))
+		refused(l, fact)
+	}
+
+	l := newLake(t, notes)
+	l.put(note(1, "a"))
+	moved := newLake(t, notes)
+	require.NoError(t, os.CopyFS(moved.root, os.DirFS(l.root)))
+	refused(moved, "was created in "+l.dir)
+	outsider{l}.update(table.NewRemovePropertiesUpdate([]string{checkpointProperty}))
+	refused(l, "did not create")
+
+	require.NoError(t, os.RemoveAll(l.dir))
+	require.False(t, l.checkpoint().Exists())
+	l.at = engine.Checkpoint{}
+	l.put(note(1, "b"))
+	l.requireRows(note(1, "b"))
+
+	require.NoError(t, os.Remove(l.glob("data/*")[0]))
+	requireProblem(t, l.Scan(t.Context(), nil), "has lost a file")
+}
+
+func TestCheck(t *testing.T) {
+	parent := t.TempDir()
+	require.Empty(t, newLakeAt(t, filepath.Join(parent, "new", "lake"), change.TableName{}, notes).Check(t.Context()))
+	left, err := os.ReadDir(parent)
+	require.NoError(t, err)
+	require.Empty(t, left)
+
+	// A file in the way stops root too, as a folder's mode would not.
+	require.NoError(t, os.WriteFile(filepath.Join(parent, "file"), nil, 0o600))
+	l := newLakeAt(t, filepath.Join(parent, "file", "lake"), change.TableName{Schema: "public", Table: "t"}, notes)
+	requireProblem(t, errors.Join(l.Check(t.Context())...), "cannot write in "+l.root)
+	requireProblem(t, l.Apply(t.Context(), l.swap()), "not a directory")
+	requireProblem(t, explain(&fs.PathError{Op: "mkdir", Path: "/lake", Err: fs.ErrPermission}), "/lake: permission denied")
+
+	_, err = New(config.Destination{URL: "lake"}, slog.Default())
+	requireProblem(t, err, "not an absolute path")
+}
+
+var oddNames = []string{
+	"", ".", "..", "../up", "a/b", "a~2Fb", "a%2Fb", "a.b", "Order Items", " a ", "größe 雪", `it's "q"`, `back\slash`, "a?b#c", "{a,b}*[c]",
+	"k=v", "s3:x", "a+b&c;d", "line\nbreak\x00", "\xff", "metadata", "data", strings.Repeat("/", 200), strings.Repeat("/", 201), strings.Repeat("雪", 100),
+}
+
+func TestEachNameHasAFolderOfItsOwn(t *testing.T) {
+	l := newLake(t, notes)
+	for _, name := range oddNames {
+		l.name, l.at = change.TableName{Schema: name, Table: name}, engine.Checkpoint{}
+		l.restart(l.store)
+		l.put(note(1, "a"))
+	}
+	hints, err := filepath.Glob(filepath.Join(l.root, "*", "*", "metadata", "version-hint.text"))
+	require.NoError(t, err)
+	require.Len(t, hints, len(oddNames))
+	require.Equal(t, "Order Items.größe~2F~25", pathElement("Order Items.größe/%"))
+}
