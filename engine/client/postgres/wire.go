@@ -9,20 +9,10 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
-)
-
-// PostgreSQL sends each change by itself, and waking a reader for each costs
-// the sender more than decoding does. So after a short read the reader pauses,
-// and then takes all that has gathered. With nothing to read it sleeps in the
-// read.
-const (
-	shortReadBytes = 256 << 10
-	gulpPause      = time.Millisecond
 )
 
 const (
@@ -40,50 +30,6 @@ const (
 	query    = 'Q'
 	failure  = 'E'
 )
-
-// socket lies under TLS, and reads in gulps while a Wire uses it.
-type socket struct {
-	net.Conn
-	gulping bool
-	pause   bool
-	// TLS asks for a record at a time, so its gulps wait in a buffer.
-	buffer, unread []byte
-
-	mu       sync.Mutex
-	patience time.Duration // for each read; 0 while a fixed deadline holds
-}
-
-func (s *socket) Read(p []byte) (int, error) {
-	if len(s.unread) == 0 {
-		switch {
-		case !s.gulping:
-			return s.Conn.Read(p)
-		case s.buffer == nil:
-			return s.gulp(p)
-		}
-		n, err := s.gulp(s.buffer)
-		if s.unread = s.buffer[:n]; n == 0 {
-			return 0, err
-		}
-	}
-	n := copy(p, s.unread)
-	s.unread = s.unread[n:]
-	return n, nil
-}
-
-func (s *socket) gulp(p []byte) (int, error) {
-	if s.pause {
-		time.Sleep(gulpPause)
-	}
-	s.mu.Lock()
-	if s.patience > 0 {
-		_ = s.SetReadDeadline(time.Now().Add(s.patience)) // fails only where Read does
-	}
-	s.mu.Unlock()
-	n, err := s.Conn.Read(p)
-	s.pause = n < min(shortReadBytes, len(p))
-	return n, err
-}
 
 // Wire reads a session's messages in place, from a large buffer. One goroutine
 // may read while another sends.
@@ -110,8 +56,16 @@ func NewWire(ctx context.Context, conn *pgconn.PgConn, bufferBytes int) (*Wire, 
 		bufferBytes = shortReadBytes
 	}
 	w.usual = make([]byte, bufferBytes)
-	w.buffer, w.socket.gulping, w.socket.pause = w.usual, true, false
+	w.buffer, w.socket.gulping, w.socket.short = w.usual, true, false
 	return w, nil
+}
+
+// Tune is for a long stream of messages that the server sends one by one. It
+// lets the pause between gulps grow, where that proves faster.
+func (w *Wire) Tune() {
+	if _, tcp := w.socket.Conn.(*net.TCPConn); tcp {
+		w.socket.tuner = &tuner{began: time.Now()}
+	}
 }
 
 // Release gives the session back after a Ready message. If it returns false,

@@ -85,7 +85,7 @@ func (st *stream) prepare(ctx context.Context, r *streamedRelation) (err error) 
 	planned := st.source.memory.planned[t.Name]
 	st.source.memory.Unlock()
 	if t.basisAt < planned.at && planned.at <= commit {
-		t.basis, t.basisAt, t.Known, t.current = planned.schema, planned.at, planned.schema, nil
+		t.basis, t.basisAt, t.current = planned.schema, planned.at, nil
 	}
 	t.checked = uint64(commit)
 	if t.current == r {
@@ -129,7 +129,7 @@ func (st *stream) layOut(ctx context.Context, r *streamedRelation) (engine.Layou
 	basis := t.basis
 	numbers, sure := match(r.Relation, basis, live, st.transaction.XID)
 	if !sure {
-		// The engine may know a later schema, of a snapshot that the stream has now reached.
+		// The engine may know a later schema than the basis.
 		basis = t.Known
 		numbers, sure = match(r.Relation, basis, live, st.transaction.XID)
 	}

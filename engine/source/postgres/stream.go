@@ -166,6 +166,7 @@ func (st *stream) run(ctx context.Context, senderTimeout time.Duration) error {
 	patience := max(senderTimeout, minPatience) << min(memory.silences, 8)
 	memory.Unlock()
 	st.wire.SetPatience(patience)
+	st.wire.Tune()
 	interrupted := make(chan struct{})
 	disarm := context.AfterFunc(ctx, func() {
 		st.wire.SetDeadline(time.Now())

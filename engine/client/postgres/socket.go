@@ -1,0 +1,107 @@
+package postgres
+
+import (
+	"net"
+	"sync"
+	"time"
+)
+
+// PostgreSQL sends each change by itself, and waking a reader for each costs
+// both sides more than decoding does. So after a short read the reader pauses,
+// and then takes all that has gathered. With nothing to read it sleeps in the
+// read.
+const (
+	shortReadBytes = 256 << 10
+	briefPause     = time.Millisecond
+	longPause      = 20 * time.Millisecond
+)
+
+// socket lies under TLS, and reads in gulps while a Wire uses it.
+type socket struct {
+	net.Conn
+	gulping bool
+	short   bool   // the last read was
+	tuner   *tuner // nil to pause briefly always
+	// TLS asks for a record at a time, so its gulps wait in a buffer.
+	buffer, unread []byte
+
+	mu       sync.Mutex
+	patience time.Duration // for each read; 0 while a fixed deadline holds
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if len(s.unread) == 0 {
+		switch {
+		case !s.gulping:
+			return s.Conn.Read(p)
+		case s.buffer == nil:
+			return s.gulp(p)
+		}
+		n, err := s.gulp(s.buffer)
+		if s.unread = s.buffer[:n]; n == 0 {
+			return 0, err
+		}
+	}
+	n := copy(p, s.unread)
+	s.unread = s.unread[n:]
+	return n, nil
+}
+
+func (s *socket) gulp(p []byte) (int, error) {
+	if s.short {
+		s.pause()
+	}
+	s.mu.Lock()
+	if s.patience > 0 {
+		_ = s.SetReadDeadline(time.Now().Add(s.patience)) // fails only where Read does
+	}
+	s.mu.Unlock()
+	n, err := s.Conn.Read(p)
+	s.short = n < min(shortReadBytes, len(p))
+	if s.tuner != nil {
+		s.tuner.observe(n, time.Now())
+	}
+	return n, err
+}
+
+func (s *socket) pause() {
+	pause := briefPause
+	if s.tuner != nil && s.tuner.long {
+		pause = longPause
+	}
+	// Go's poller would wake for each packet, even with nobody waiting for it.
+	wakeAt(s.Conn, 4*shortReadBytes)
+	time.Sleep(pause)
+	wakeAt(s.Conn, 1)
+}
+
+const (
+	tuningRound    = 200 * time.Millisecond
+	roundsPerTrial = 16
+)
+
+// tuner chooses between the two pauses by trying both. During a long one the
+// sender's kernel joins messages into large packets, which can halve the
+// server's work. But where socket buffers are small, it stalls the server.
+type tuner struct {
+	long      bool
+	began     time.Time // this round
+	bytes     int       // in this round
+	busy      int       // rounds in a row
+	otherRate float64   // bytes a second, when the other pause was last used
+}
+
+func (t *tuner) observe(n int, now time.Time) {
+	t.bytes += n
+	elapsed := now.Sub(t.began)
+	if elapsed < tuningRound {
+		return
+	}
+	switch rate := float64(t.bytes) / elapsed.Seconds(); {
+	case !t.long && t.bytes < shortReadBytes:
+		t.busy = -1 // a trickle is passed on at once
+	case t.busy%roundsPerTrial == 0 || rate < t.otherRate:
+		t.long, t.otherRate = !t.long, rate
+	}
+	t.began, t.bytes, t.busy = now, 0, t.busy+1
+}
