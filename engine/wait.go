@@ -66,7 +66,7 @@ func (s slots) do(ctx context.Context, work func() error) error {
 
 // await returns once ready does, which it calls under p.mu after each notify.
 func (p *pipeline) await(ctx context.Context, ready func() bool) error {
-	for {
+	for ctx.Err() == nil {
 		p.mu.Lock()
 		done, changed := ready(), p.changed
 		p.mu.Unlock()
@@ -76,9 +76,9 @@ func (p *pipeline) await(ctx context.Context, ready func() bool) error {
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return context.Cause(ctx)
 		}
 	}
+	return context.Cause(ctx)
 }
 
 // notify wakes all who await. The caller holds p.mu.

@@ -101,7 +101,9 @@ func read(t testing.TB, tables []Table, run func(jobs string)) []Rows {
 	for i, table := range tables {
 		dir, err := filepath.Abs(table.Dir)
 		require.NoError(t, err)
-		columns[i], err = readColumns(dir, table.Columns)
+		metadata, err := currentMetadata(dir)
+		require.NoError(t, err)
+		columns[i], err = readColumns(metadata, table.Columns)
 		require.NoError(t, err)
 		jobs[i] = readJob{Dir: dir, Format: "JSONCompactEachRow", Output: filepath.Join(scratch, strconv.Itoa(i))}
 		var expressions []string

@@ -42,13 +42,15 @@ func (c *columnType) UnmarshalJSON(data []byte) error {
 	return err
 }
 
-// readColumns returns the named columns of a table's current schema, or all.
-func readColumns(dir string, names []string) ([]column, error) {
+// currentMetadata finds a table's metadata file by its folder alone.
+func currentMetadata(dir string) (string, error) {
 	version, err := os.ReadFile(filepath.Join(dir, "metadata", "version-hint.text"))
-	if err != nil {
-		return nil, err
-	}
-	text, err := os.ReadFile(filepath.Join(dir, "metadata", "v"+string(version)+".metadata.json"))
+	return filepath.Join(dir, "metadata", "v"+string(version)+".metadata.json"), err
+}
+
+// readColumns returns the named columns of a table's current schema, or all.
+func readColumns(metadataFile string, names []string) ([]column, error) {
+	text, err := os.ReadFile(metadataFile)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +76,7 @@ func readColumns(dir string, names []string) ([]column, error) {
 	for _, name := range names {
 		i := slices.IndexFunc(all, func(c column) bool { return c.Name == name })
 		if i < 0 {
-			return nil, fmt.Errorf("%s has no column %q", dir, name)
+			return nil, fmt.Errorf("%s has no column %q", metadataFile, name)
 		}
 		chosen = append(chosen, all[i])
 	}
@@ -95,27 +97,36 @@ func renderRows(path string, columns []column) (Rows, error) {
 	defer file.Close()
 	decoder := json.NewDecoder(file)
 	decoder.UseNumber()
-	rows, texts := Rows{}, make([]string, len(columns))
+	rows := Rows{}
 	for decoder.More() {
 		var cells []any
 		if err := decoder.Decode(&cells); err != nil {
 			return nil, err
 		}
-		for i, c := range columns {
-			if cells[i] == nil {
-				texts[i] = `\N`
-				continue
-			}
-			text, err := c.Type.text(cells[i])
-			if err != nil {
-				return nil, fmt.Errorf("column %s: %w", c.Name, err)
-			}
-			texts[i] = copyEscapes.Replace(text)
+		line, err := renderRow(columns, cells)
+		if err != nil {
+			return nil, err
 		}
-		rows = append(rows, strings.Join(texts, "\t"))
+		rows = append(rows, line)
 	}
 	slices.Sort(rows)
 	return rows, nil
+}
+
+func renderRow(columns []column, cells []any) (string, error) {
+	texts := make([]string, len(columns))
+	for i, c := range columns {
+		if cells[i] == nil {
+			texts[i] = `\N`
+			continue
+		}
+		text, err := c.Type.text(cells[i])
+		if err != nil {
+			return "", fmt.Errorf("column %s: %w", c.Name, err)
+		}
+		texts[i] = copyEscapes.Replace(text)
+	}
+	return strings.Join(texts, "\t"), nil
 }
 
 // text prints a cell as PostgreSQL would. Readers give dates as days, times as
