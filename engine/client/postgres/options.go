@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -83,7 +84,7 @@ func applyOptions(config *pgconn.Config) (*net.Dialer, error) {
 			first--
 		}
 		config.Host, config.Port, config.TLSConfig = hosts[first].Host, hosts[first].Port, hosts[first].TLSConfig
-		config.Fallbacks = append(hosts[first+1:len(hosts):len(hosts)], hosts[:first]...)
+		config.Fallbacks = slices.Concat(hosts[first+1:], hosts[:first])
 	}
 	if address := o.take("hostaddr"); address != "" {
 		if net.ParseIP(address) == nil || strings.HasPrefix(config.Host, "/") {

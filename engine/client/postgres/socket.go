@@ -60,18 +60,20 @@ func (s *socket) gulp(p []byte) (int, error) {
 	s.short = n < min(shortReadBytes, len(p))
 	if s.tuner != nil {
 		s.tuner.observe(n, time.Now())
+		s.short = s.short || s.tuner.long && n < len(p)/2
 	}
 	return n, err
 }
 
 func (s *socket) pause() {
-	pause := briefPause
 	if s.tuner != nil && s.tuner.long {
-		pause = longPause
+		time.Sleep(longPause)
+		return
 	}
 	// Go's poller would wake for each packet, even with nobody waiting for it.
+	// A long pause has few packets, and this would make more.
 	wakeAt(s.Conn, 4*shortReadBytes)
-	time.Sleep(pause)
+	time.Sleep(briefPause)
 	wakeAt(s.Conn, 1)
 }
 

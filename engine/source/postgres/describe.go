@@ -40,7 +40,7 @@ func (s *source) describe(c *catalog, selection engine.Selection) description {
 		d.Problem = problem.New("table %s does not exist", selection.Name).Remedy("create it, or correct or remove its name in the config")
 		return d
 	}
-	schema := &d.SourceTable.Schema
+	schema := &d.Schema
 	for _, a := range t.attributes {
 		if a.replicated() {
 			use := typeUse{a.Type, a.Modifier}

@@ -180,13 +180,14 @@ func (r *rig) try(to *recorder) error {
 			cancel()
 		}
 	}
-	if err := r.Stream(ctx, r.at, r.tables, to); !reached {
-		return err
+	err = r.Stream(ctx, r.at, r.tables, to)
+	if durable := to.Durable(); durable != nil {
+		r.at = durable
 	}
-	if !to.withhold {
-		r.at = to.Durable()
+	if reached {
+		return nil
 	}
-	return nil
+	return err
 }
 
 func (r *rig) drain() *recorder {

@@ -8,6 +8,7 @@ import (
 )
 
 func TestUnusableTablesAreNeverPublished(t *testing.T) {
+	t.Parallel()
 	newRig := reusing(t)
 	const unique = "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL UNIQUE, loose int UNIQUE, m int NOT NULL);"
 	for _, c := range []struct {

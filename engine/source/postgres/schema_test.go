@@ -21,6 +21,7 @@ const partitionedTable = `
 func script(sql string) []string { return strings.Split(sql, " / ") }
 
 func TestDrift(t *testing.T) {
+	t.Parallel()
 	newRig := reusing(t)
 	const (
 		plain = toastTable + "INSERT INTO t VALUES (1, 1, 'a');"
@@ -94,6 +95,7 @@ func columnNumbers(layout engine.Layout) string {
 
 // The stream is read only at the end, so the catalog is as far ahead as it can be.
 func TestColumnsKeepTheirIdentity(t *testing.T) {
+	t.Parallel()
 	newRig := reusing(t)
 	const ddl = "CREATE TABLE t (id serial PRIMARY KEY, a int, b int, old int); ALTER TABLE t DROP old"
 	for steps, want := range map[string][]string{

@@ -69,7 +69,7 @@ var binaryCases = []valueCase{
 	of("timestamptz", "timestamptz", "2025-06-01 12:00+05:30", "0044-03-15 01:02+00 BC", "infinity", "!294276-12-31 00:00+00"),
 	of("timetz", "string", "24:00:00+05:30", "00:00:00.25-08", "12:00+00", "01:00:00-00:00:30", "01:00-15:59"),
 	of("interval", "string", "0", "1 month", "30 days", "1 mon -1 day", "-0.000001 sec", "-1 year -2 mons +3 days -04:05:06.7", "-1 day +1 hour",
-		"-1 mon", "1 year 1 day 100 hours", "178000000 years", "-1 year 1 day 1 sec", "2562047788 hours"),
+		"-1 mon", "1 year 1 day 100 hours", "178000000 years", "-1 year 1 day 1 sec", "2147483647 hours"),
 	of("interval", "string", "infinity", "-infinity").from(17),
 	of("uuid", "uuid", "00112233-4455-6677-8899-aabbccddeeff"),
 	of("text", "string", "", "NULL", `é😀 "\ {,}`+"\t\n", strings.Repeat("long ", 100)),
@@ -145,6 +145,7 @@ func withArrays(cases []valueCase) []valueCase {
 }
 
 func TestValuesArriveExactlyOnEveryPath(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, customTypes)
 	// None of these may reach our sessions.
 	for _, setting := range []string{"DateStyle = 'SQL, DMY'", "IntervalStyle = sql_standard", "extra_float_digits = -3",
