@@ -163,7 +163,7 @@ func TestEveryFailedWriteIsReported(t *testing.T) {
 	file, _ := write(t, schema, []change.Row{row})
 	builder := columnar.NewBuilder(schema, nil)
 	require.NoError(t, builder.Append(row))
-	for room := range len(file) {
+	for room := range file {
 		writer := parquet.NewWriter(&fullDisk{room}, fieldsOf(schema))
 		err := writer.Write(builder.Batch())
 		if err == nil {

@@ -13,9 +13,7 @@ const (
 	// Each column has an open page, so the pages of a wide table are smaller.
 	openPagesBytes = 2 << 20
 	minPageBytes   = 8 << 10
-	maxPageBytes   = 128 << 10
-
-	zstdLevel = 1
+	maxPageBytes   = 64 << 10
 
 	// A sample outside these bounds says too little, or costs too much.
 	minSampleBytes = 4 << 10
@@ -73,11 +71,7 @@ func repeats(values arrow.Array) bool {
 func incompressible(values arrow.Array) bool {
 	sample := rawValues(values, 0, values.Len())
 	sample = sample[:min(len(sample), maxSampleBytes)]
-	codec, err := compress.GetCodec(compress.Codecs.Zstd)
-	if err != nil || len(sample) < minSampleBytes {
-		return false
-	}
-	return len(codec.EncodeLevel(nil, sample, zstdLevel)) > len(sample)*19/20
+	return len(sample) >= minSampleBytes && len(zstdCodec.EncodeLevel(nil, sample, zstdLevel)) > len(sample)*19/20
 }
 
 // rawValues returns the bytes of values[from:to], which are not booleans.

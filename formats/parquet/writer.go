@@ -92,8 +92,8 @@ func (w *Writer) start(sample arrow.RecordBatch) error {
 	return err
 }
 
-// Bytes estimates the size of the file so far.
-func (w *Writer) Bytes() int64 {
+// Size estimates the bytes of the file so far.
+func (w *Writer) Size() int64 {
 	if w.file == nil {
 		return 0
 	}
@@ -112,7 +112,7 @@ func (w *Writer) Close() (Summary, error) {
 	if err != nil {
 		return Summary{}, err
 	}
-	summary := Summary{Footer: footer, Bytes: w.Bytes() - w.groupBytes, Columns: make([]ColumnSummary, len(w.fields))}
+	summary := Summary{Footer: footer, Bytes: w.file.TotalBytesWritten(), Columns: make([]ColumnSummary, len(w.fields))}
 	for i, nans := range w.nans {
 		summary.Columns[i] = ColumnSummary{NaNs: nans, Bounded: nans == 0 && bounded(footer, i)}
 	}

@@ -129,7 +129,7 @@ func (w *dataWriter) handOver(last bool) error {
 	w.filling, w.encoding = w.encoding, w.filling
 	w.filling.Reset()
 	file := w.file
-	if last = last || file.Writer.Bytes() >= w.table.fileBytes; last {
+	if last = last || file.Size() >= w.table.fileBytes; last {
 		w.file = nil
 	}
 	w.encoder.Go(func() error {

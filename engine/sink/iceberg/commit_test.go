@@ -1,0 +1,233 @@
+package iceberg
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/table"
+	"github.com/stretchr/testify/require"
+
+	"penstock/engine"
+	"penstock/formats/change"
+)
+
+func TestWhatOutsidersDoToTheCheckpoint(t *testing.T) {
+	deleteOne := func(o outsider) { o.delete(iceberg.EqualTo(iceberg.Reference("id"), int64(1))) }
+	rollBack := func(o outsider) { o.rollBackTo(*o.metadata().CurrentSnapshot().ParentSnapshotID) }
+	compact, expire := func(o outsider) { o.compact(9) }, outsider.expire
+	dropColumn := func(o outsider) {
+		keyAlone := iceberg.NewSchema(0, o.metadata().CurrentSchema().Field(0))
+		o.update(table.NewAddSchemaUpdate(keyAlone), table.NewSetCurrentSchemaUpdate(-1))
+	}
+	useIndex := func(o outsider) { o.lookup(nil) }
+	for name, c := range map[string]struct {
+		steps  []func(outsider)
+		intact bool
+	}{
+		"compaction":                 {[]func(outsider){compact}, true},
+		"expiry":                     {[]func(outsider){expire}, true},
+		"compactions and expiry":     {[]func(outsider){compact, compact, expire}, true},
+		"compaction undone":          {[]func(outsider){compact, useIndex, rollBack}, true},
+		"compaction undone, redone":  {[]func(outsider){compact, useIndex, rollBack, func(o outsider) { o.compact(1) }, expire}, true},
+		"dropped column":             {[]func(outsider){dropColumn}, false},
+		"rollback":                   {[]func(outsider){rollBack}, false},
+		"rollback hidden by expiry":  {[]func(outsider){rollBack, compact, expire}, false},
+		"delete":                     {[]func(outsider){deleteOne}, false},
+		"delete hidden by an expiry": {[]func(outsider){deleteOne, compact, expire}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLake(t, notes)
+			l.put(note(1, "a"), note(2, "a"))
+			l.put(note(1, "b"))
+			for _, step := range c.steps {
+				step(outsider{l})
+			}
+			if c.intact {
+				require.Equal(t, l.at, l.checkpoint())
+			} else {
+				require.ErrorIs(t, l.Apply(t.Context(), l.batch(nil)), engine.ErrStale)
+				require.ErrorIs(t, l.Lookup(t.Context(), nil, nil, nil), engine.ErrStale)
+				l.at.Copy, l.copyID = "", "second"
+				require.Equal(t, l.at, l.checkpoint())
+				l.apply(l.swap())
+			}
+			l.put(note(1, "c"), note(2, "c"))
+			l.requireRows(note(1, "c"), note(2, "c"))
+		})
+	}
+}
+
+func TestLosingARaceRemovesOurFilesAndIsNotStale(t *testing.T) {
+	l := newLake(t, notes)
+	l.put(note(1, "a"))
+	before, batch := l.glob("data/*"), l.batch([]change.Row{note(1, "b")})
+	l.files = &faultyFiles{fileSystem: l.files, beforePublish: sync.OnceFunc(outsider{l}.expire)}
+	require.ErrorIs(t, l.Apply(t.Context(), batch), errOvertaken)
+	require.Equal(t, before, l.glob("data/*"))
+	l.apply(batch)
+	l.requireRows(note(1, "b"))
+}
+
+func TestAFailureAtAnyStepLandsTheBatchOnce(t *testing.T) {
+	for failAt := 1; ; failAt++ {
+		l := newLake(t, notes)
+		l.put(note(1, "a"), note(2, "a"))
+		faulty := &faultyFiles{fileSystem: l.files, failAt: failAt}
+		l.files = faulty
+		batch := l.batch([]change.Row{note(1, "b")})
+		err := l.Apply(t.Context(), batch)
+		if faulty.steps < failAt {
+			require.NoError(t, err)
+			require.Greater(t, failAt, 10)
+			return
+		}
+		require.ErrorIs(t, err, errInjected)
+		l.files = faulty.fileSystem
+		l.restart(l.store)
+		if !l.checkpoint().Same(batch.To) {
+			l.apply(batch)
+		}
+		require.Equal(t, "2", l.hint())
+		require.Len(t, l.glob("data/*"), 3)
+		require.Len(t, l.glob("metadata/*.avro"), 5)
+		l.at = batch.To
+		l.put(note(1, "c"))
+		l.requireRows(note(1, "c"), note(2, "a"))
+	}
+}
+
+var errInjected = errors.New("injected")
+
+// faultyFiles acts like a crash: from step failAt on, nothing is changed, and
+// the step before it may be done yet reported as failed.
+type faultyFiles struct {
+	fileSystem
+	failAt        int // 0 for never
+	beforePublish func()
+
+	mu                  sync.Mutex
+	steps, parquetReads int
+}
+
+func (f *faultyFiles) step() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.steps++; f.failAt > 0 && f.steps >= f.failAt {
+		return errInjected
+	}
+	return nil
+}
+
+func (f *faultyFiles) around(act func() error) error {
+	if err := f.step(); err != nil {
+		return err
+	}
+	return errors.Join(act(), f.step())
+}
+
+func (f *faultyFiles) Create(path string) (io.WriteCloser, error) {
+	if err := f.step(); err != nil {
+		return nil, err
+	}
+	return f.fileSystem.Create(path)
+}
+
+func (f *faultyFiles) Sync(dir string) error {
+	return f.around(func() error { return f.fileSystem.Sync(dir) })
+}
+
+func (f *faultyFiles) Remove(path string) error {
+	return f.around(func() error { return f.fileSystem.Remove(path) })
+}
+
+func (f *faultyFiles) Overwrite(path string, content []byte) error {
+	return f.around(func() error { return f.fileSystem.Overwrite(path, content) })
+}
+
+func (f *faultyFiles) Publish(path string, content []byte) error {
+	if f.beforePublish != nil {
+		f.beforePublish()
+	}
+	return f.around(func() error { return f.fileSystem.Publish(path, content) })
+}
+
+func (f *faultyFiles) Open(path string) (readable, error) {
+	if filepath.Ext(path) == ".parquet" {
+		f.parquetReads++
+	}
+	return f.fileSystem.Open(path)
+}
+
+func TestCancelledBatchLeavesNothing(t *testing.T) {
+	l := newLake(t, notes)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.ErrorIs(t, l.Apply(ctx, l.batch([]change.Row{note(1, "a")})), context.Canceled)
+	require.Empty(t, l.glob("*/*"))
+}
+
+func TestMetadataLogIsBoundedAndALateWriterIsStale(t *testing.T) {
+	l := newLake(t, notes)
+	l.put()
+	late, lateBatch := l.sinkTable, l.batch(nil)
+	l.restart(l.store)
+	for range 25 {
+		l.put()
+	}
+	require.Len(t, l.glob("metadata/*.metadata.json"), 21)
+	require.ErrorIs(t, late.Apply(t.Context(), lateBatch), engine.ErrStale)
+}
+
+func TestOnlyAWriterRepairsTheHint(t *testing.T) {
+	l := newLake(t, notes)
+	l.put()
+	require.NoError(t, os.WriteFile(l.glob("metadata/version-hint.text")[0], []byte("7"), 0o600))
+	store := l.store
+	l.restart(nil)
+	require.Equal(t, l.at, l.checkpoint())
+	require.Equal(t, "7", l.hint())
+	l.restart(store)
+	require.Equal(t, l.at, l.checkpoint())
+	require.Equal(t, "1", l.hint())
+}
+
+func TestTablesThatAreNotOurs(t *testing.T) {
+	refused := func(l *lake, fact string) {
+		t.Helper()
+		_, err := l.Checkpoint(t.Context())
+		requireProblem(t, err, fact)
+		requireProblem(t, l.Apply(t.Context(), l.swap()), fact)
+	}
+	for file, fact := range map[string]string{
+		"metadata/00000-x.metadata.json": "did not create",
+		"_delta_log/0.json":              "did not create",
+		"metadata/v1.metadata.json":      "cannot read",
+	} {
+		l := newLake(t, notes)
+		require.NoError(t, l.files.Publish(filepath.Join(l.dir, file), []byte("{")))
+		refused(l, fact)
+	}
+
+	l := newLake(t, notes)
+	l.put(note(1, "a"))
+	moved := newLake(t, notes)
+	require.NoError(t, os.CopyFS(moved.root, os.DirFS(l.root)))
+	refused(moved, "was created in "+l.dir)
+	outsider{l}.update(table.NewRemovePropertiesUpdate([]string{checkpointProperty}))
+	refused(l, "did not create")
+
+	require.NoError(t, os.RemoveAll(l.dir))
+	require.False(t, l.checkpoint().Exists())
+	l.at = engine.Checkpoint{}
+	l.put(note(1, "b"))
+	l.requireRows(note(1, "b"))
+
+	require.NoError(t, os.Remove(l.glob("data/*")[0]))
+	requireProblem(t, l.Scan(t.Context(), nil), "has lost a file")
+}
