@@ -202,7 +202,7 @@ func (p *pipeline) stream(ctx context.Context) error {
 	receiver.waitForRoom = func() error { return p.waitForRoom(ctx) }
 	receiver.onCommit = func() (err error) {
 		p.locked(func() {
-			p.streamError, p.streamFailures = nil, 0
+			p.streamWorked, p.streamError, p.streamFailures = true, nil, 0
 			err = p.endAccepting()
 		})
 		return err

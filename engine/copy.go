@@ -17,7 +17,7 @@ import (
 // Their couriers then load them, while later tables get a snapshot of their own.
 func (p *pipeline) keepCopying(ctx context.Context) error {
 	for {
-		if p.await(ctx, func() bool { tables, _ := p.readyToCopy(); return len(tables) > 0 }) != nil {
+		if p.await(ctx, func() bool { tables, _ := p.readyToCopy(); return len(tables) > 0 && p.streamWorked }) != nil {
 			return nil
 		}
 		// Repairing comes after the survey, which must first see any damage.
@@ -143,7 +143,7 @@ func (p *pipeline) beginCopy(t *table, snapshot Snapshot, plan CopyPlan, schema 
 	f.Open = batch{Blind: f.Gap || f.Open.Blind && !t.published()}
 	f.Stale, f.SoundThrough, f.Gap = "", 0, false
 	f.Copy, f.CopiedAt, f.CopySequence = job.progress.Copy, slices.Clone(snapshot.Position()), p.cursor.Sequence
-	f.Shaping, f.Account, f.Schema = p.shaping(t), plan.SourceTable, schema
+	f.Shaping, f.Account, f.Known, f.Schema = p.shaping(t), plan.SourceTable, plan.Schema, schema
 	t.ledger.Resync, t.projection, t.reshape = false, nil, false
 	t.epoch++
 	if p.recordSoon(t); historyGap {

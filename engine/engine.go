@@ -134,12 +134,7 @@ func (e *Engine) Flush(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(e.ended, func() { cancel(errStopped) })()
-	return e.each(func(p *pipeline) error {
-		if err := p.await(ctx, func() bool { return p.session != nil }); err != nil {
-			return err
-		}
-		return p.flush(ctx)
-	})
+	return e.each(func(p *pipeline) error { return p.flush(ctx) })
 }
 
 // Close releases the data directory.

@@ -12,6 +12,9 @@ import (
 // flush delivers all that the source has committed, schema changes included,
 // and reports each table for which it could not.
 func (p *pipeline) flush(ctx context.Context) error {
+	if err := p.await(ctx, func() bool { return p.streamWorked }); err != nil {
+		return err
+	}
 	var through int64
 	passed, err := p.raiseNow(ctx, func() {
 		through = p.cursor.Sequence

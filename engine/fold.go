@@ -102,6 +102,9 @@ func (p *pipeline) foldLayout(body []byte) error {
 	if !layout.Source.Equal(t.folded.Layout.Source) {
 		t.epoch++
 	}
+	if layout.Unsure == "" {
+		t.folded.Known = layout.Source
+	}
 	t.folded.Layout, t.projection, t.dirty = layout, nil, true
 	return nil
 }

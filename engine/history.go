@@ -47,6 +47,7 @@ func (p *pipeline) logGap(t *table) {
 	p.adopt(t, t.folded.Schema)
 	p.touch(t)
 	p.logEvent(t, gapOp, times{Read: time.Now().UnixMicro()}, storage.Entry{})
+	t.reshape = true
 	p.recordSoon(t)
 }
 

@@ -90,6 +90,7 @@ type pipeline struct {
 	scratch          []byte
 
 	interruptStream func()
+	streamWorked    bool // in this session, so the source's positions compare with the cursor's
 	streamError     error
 	streamFailures  int
 	retainedBytes   *int64
@@ -230,7 +231,7 @@ func (p *pipeline) runSession(ctx context.Context) error {
 
 	p.journal = newJournal(p.wal, p.cursor.Position, p.folder.send)
 	p.locked(func() {
-		p.session = s
+		p.session, p.streamWorked = s, false
 		p.hireCouriers()
 	})
 	for _, write := range []func(context.Context) error{p.journal.keepSyncing, p.keepFolding} {

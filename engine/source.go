@@ -43,8 +43,9 @@ type Source interface {
 	// Snapshot opens a snapshot of tables that are being captured.
 	Snapshot(ctx context.Context, tables []Selection) (Snapshot, error)
 	// Stream gives the tables' transactions after a position to the receiver,
-	// in commit order, until ctx ends or a connection breaks. Before returning
-	// it tries to acknowledge what is durable.
+	// in commit order, until ctx ends or a connection breaks. It first commits
+	// that position, once it is sure that it can go on from there. Before
+	// returning it tries to acknowledge what is durable.
 	Stream(ctx context.Context, after change.Position, tables []Selection, to Receiver) error
 	// Now returns a position after every transaction that has committed. The
 	// stream soon reaches it, even if nothing else is written.

@@ -37,7 +37,7 @@ type identity struct {
 	Name          string  `json:"name"`
 	Source        string  `json:"source,omitempty"` // set before the source's stream is made
 	DefaultSchema string  `json:"default_schema,omitempty"`
-	Secrets       secrets `json:"secrets"`
+	Secrets       secrets `json:"fingerprints"`
 	// Accepting says that a person has accepted a changed source or secret.
 	Accepting bool `json:"accepting,omitempty"`
 }

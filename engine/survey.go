@@ -216,6 +216,7 @@ func (p *pipeline) reconcile(t *table, account SourceTable, collision error, epo
 	return func() {
 		// If the stream has brought a layout since, that may be the newer.
 		if t.epoch == epoch && !f.Gap {
+			f.Known = account.Schema
 			p.adopt(t, schema)
 			p.checkShape(t)
 		}

@@ -37,7 +37,7 @@ type table struct {
 	// Kept by the folder.
 	dirty      bool        // folded has changed since it was last recorded
 	touched    bool        // by the open transaction
-	reshape    bool        // the replica's columns are out of date, which takes a batch to mend
+	reshape    bool        // the destination lacks a change of columns or a gap, so a batch is due at once
 	projection *projection // from the layout to the open batch; nil when either changes
 	epoch      int         // counts layouts and copies, to tell whether a poll is out of date
 
@@ -69,10 +69,12 @@ type foldState struct {
 	Copy     string          `json:"copy,omitempty"`
 	CopiedAt change.Position `json:"copied_at,omitempty"`
 	// CopySequence comes after every change that the copy's snapshot sees.
-	CopySequence int64         `json:"copy_sequence,omitempty"`
-	Shaping      shaping       `json:"shaping"` // the settings that the copy was made under
-	Account      SourceTable   `json:"account"` // the source's latest
-	Schema       change.Schema `json:"schema"`  // of its latest rows
+	CopySequence int64       `json:"copy_sequence,omitempty"`
+	Shaping      shaping     `json:"shaping"` // the settings that the copy was made under
+	Account      SourceTable `json:"account"` // the catalog's latest, which may be ahead of the cursor
+	// Known and Schema are its columns at the cursor, before and after the rules.
+	Known  change.Schema `json:"known"`
+	Schema change.Schema `json:"schema"`
 
 	Open    batch   `json:"open"`
 	Sealed  []batch `json:"sealed,omitempty"`
@@ -219,12 +221,8 @@ func newTable(name change.TableName) *table {
 }
 
 func (t *table) selection() Selection {
-	known := t.folded.Layout.Source
-	if len(known.Columns) == 0 || t.folded.Layout.Unsure != "" {
-		known = t.folded.Account.Schema
-	}
 	selection := selectionOf(t.name, t.settings)
-	selection.Known = known
+	selection.Known = t.folded.Known
 	return selection
 }
 

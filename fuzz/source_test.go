@@ -43,6 +43,7 @@ func (s *source) commit(events []event, after map[string]row, breaks bool) {
 
 func (s *source) Stream(ctx context.Context, after change.Position, _ []engine.Selection, to engine.Receiver) error {
 	next, err := strconv.Atoi(string(after))
+	err = errors.Join(err, to.Commit(after))
 	var table engine.TableReceiver
 	for err == nil {
 		s.mu.Lock()

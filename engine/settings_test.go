@@ -1,0 +1,401 @@
+package engine_test
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"penstock/engine"
+	"penstock/engine/enginetest"
+	"penstock/engine/transform"
+)
+
+const people = `
+	CREATE TABLE t (id int PRIMARY KEY, name text, email text, doc jsonb, big text);
+	ALTER TABLE t ALTER big SET STORAGE EXTERNAL, ALTER doc SET STORAGE EXTERNAL;
+	CREATE FUNCTION sha(text) RETURNS text RETURN encode(sha256(convert_to($1, 'UTF8')), 'hex');
+	CREATE PROCEDURE add(i int) BEGIN ATOMIC
+		INSERT INTO t VALUES (i, ' name' || i || E'\t', 'secret-' || md5(i::text), jsonb_build_object(
+		    'address', jsonb_build_object('city', 'secret-' || md5('c' || i), 'zip', i), 'tags', '[1]'::jsonb, 'pad', large('p')), large('secret' || i));
+	END;
+	CALL add(1); CALL add(2); CALL add(3);`
+
+// Each setting meets copied rows, streamed rows, unchanged cells and a new key.
+func TestColumnRulesOnBothPaths(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ setting, columns, query string }{
+		{"include: [id, name]", "id int, name string", "id, name"},
+		{"exclude: [email, big, doc]", "id int, name string", "id, name"},
+		{"include: [id, name], trim: [name]", "id int, name string", "id, 'name' || id % 10"},
+		{"exclude: [doc], hash: [id, email, big]", "id string, name string, email string, big string", "sha(id::text), name, sha(email), sha(big)"},
+		{"compress: [big, doc]", "id int, name string, email string, doc string, big string", "*"},
+		{"include: [id, doc], as_text: [id, doc], flatten: true", "id string, doc string", "id, doc"},
+		{
+			"include: [id, doc], flatten: true",
+			"id int, doc string, doc__pad string, doc__tags string, doc__address__zip long, doc__address__city string",
+			"id, NULL, doc->>'pad', doc->'tags', doc#>'{address,zip}', doc#>>'{address,city}'",
+		},
+		{
+			"exclude: [name, email, big, doc__pad], flatten: {max_depth: 1}",
+			"id int, doc string, doc__tags string, doc__address string", "id, NULL, doc->'tags', doc->'address'",
+		},
+		{
+			"include: [id, doc__address__city], flatten: true, hash: [doc__address__city]",
+			"id int, doc string, doc__address__city string", "id, NULL, sha(doc#>>'{address,city}')",
+		},
+	} {
+		t.Run(c.setting, func(t *testing.T) {
+			r := newRig(t, people, "tables: [{name: t, "+c.setting+"}]")
+			for _, step := range []string{"", "CALL add(4); UPDATE t SET email = email || '!'; DELETE FROM t WHERE id = 2", "UPDATE t SET id = id + 10"} {
+				r.exec(step)
+				r.sync()
+				r.hasColumns("t", c.columns)
+				r.holds("t", "SELECT "+c.query+" FROM t")
+			}
+			require.Equal(t, 1, r.copies("t"))
+		})
+	}
+}
+
+func TestFlattenedFieldsComeAndGo(t *testing.T) {
+	bothWays(t, `CREATE TABLE t (id int PRIMARY KEY, n int, doc json); ALTER TABLE t ALTER doc SET STORAGE EXTERNAL;
+		INSERT INTO t VALUES (1, 0, json_build_object('a', 1, 'pad', large('p'))), (2, 0, '{"b": true}'), (3, 0, '"{\"a\": 1}"')`,
+		"defaults: {flatten: true}", func(r *rig) {
+			r.sync()
+			r.exec(`UPDATE t SET n = 1`, `INSERT INTO t VALUES (4, 0, json_build_object('c', 2, 'pad', large('q')))`,
+				`INSERT INTO t VALUES (5, 0, '{"a": "one"}')`, `UPDATE t SET n = 2`, `UPDATE t SET doc = '{}' WHERE id = 2`)
+			r.sync()
+			r.exec(`UPDATE t SET n = 3`)
+			r.sync()
+			r.holds("t", `VALUES (1, NULL, 1, NULL, NULL::bool, NULL), (2, NULL, NULL, NULL, NULL, NULL), (3, '"{\"a\": 1}"', NULL, NULL, NULL, NULL),
+				(4, NULL, NULL, NULL, NULL, 2), (5, NULL, NULL, 'one', NULL, NULL)`, "id", "doc", "doc__a", "doc__a__string", "doc__b", "doc__c")
+
+			r.exec(`INSERT INTO t VALUES (6, 0, '{"x": {"y": 1}}')`)
+			r.sync()
+			r.exec(`INSERT INTO t VALUES (7, 0, '{"x__y": 1}')`)
+			r.refuses("doc__x__y", "")
+		})
+}
+
+func (r *rig) decrypted(table string, columns ...string) (rows enginetest.Rows) {
+	r.Helper()
+	cfg := r.options().Config
+	keys, err := transform.OpenKeys(r.Context(), cfg.Hashing, cfg.Encryption, transform.ExistingKey)
+	require.NoError(r, err)
+	for _, value := range r.rows(table, columns...) {
+		plain, err := keys.Decrypt([]byte(value))
+		require.NoError(r, err)
+		rows = append(rows, string(plain))
+	}
+	slices.Sort(rows)
+	return rows
+}
+
+// search returns the files and logs that hold the text.
+func (r *rig) search(text string) (found []string) {
+	r.Helper()
+	require.NoError(r, filepath.WalkDir(filepath.Join(r.dir, "data"), func(path string, entry fs.DirEntry, _ error) error {
+		if content, _ := os.ReadFile(path); entry != nil && bytes.Contains(content, []byte(text)) {
+			found = append(found, path)
+		}
+		return nil
+	}))
+	if strings.Contains(r.logs.String(), text) {
+		found = append(found, "the logs")
+	}
+	return found
+}
+
+func TestProtectedValuesNeverReachTheDisk(t *testing.T) {
+	r := newRig(t, people+"ALTER TABLE t REPLICA IDENTITY FULL", `
+hashing: {salt: pepper}
+tables: [{name: t, history: true, flatten: true, exclude: [big], encrypt: [email], hash: [doc__address__city]}]`)
+	r.start()
+	r.sync()
+	r.command(engine.Pause, "t")
+	r.exec("CALL add(4)", "UPDATE t SET name = 'plain-' || md5(id::text)", "DELETE FROM t WHERE id = 1")
+	r.sync()
+	require.NotEmpty(t, r.search("plain-"), "the search finds what is in the log")
+	require.Empty(t, r.search("secret"))
+	require.NoError(t, r.stop())
+	require.NotEmpty(t, r.search("plain-"), "and what is in the store")
+	require.Empty(t, append(r.search("secret"), r.search("pepper")...))
+
+	r.command(engine.Stream, "t")
+	r.sync()
+	require.Equal(t, r.db.Rows(t, "SELECT email FROM t"), r.decrypted("t", "email"))
+	require.NotContains(t, fmt.Sprint(r.rows("t"), r.rows("t__history")), "secret")
+
+	// Under another name the column would have no rule, so nothing more is captured.
+	r.exec("ALTER TABLE t RENAME email TO mail", "CALL add(5)")
+	r.refuses("email", "")
+	require.Empty(t, r.search("secret"))
+	require.NotContains(t, fmt.Sprint(r.rows("t"), r.rows("t__history")), "secret")
+}
+
+func TestRuleThatNamesNoColumnIsRefused(t *testing.T) {
+	r := newRig(t, people, "tables: [{name: '*', hash: [Email]}]")
+	r.refuses("Email", "email")
+	require.NoDirExists(t, r.lake("t"))
+	require.Equal(t, "0", r.db.Value(t, "SELECT count(*) FROM pg_publication"))
+}
+
+func TestNewRulesLeadToANewCopy(t *testing.T) {
+	r := newRig(t, people, "")
+	r.sync()
+	r.settings = "tables: [{name: t, trim: [name], compress: [big]}]"
+	r.exec("CALL add(4)")
+	r.sync()
+	r.holds("t", "SELECT CASE id WHEN 4 THEN 'name4' ELSE name END FROM t", "name")
+	require.Equal(t, 1, r.copies("t"))
+
+	r.settings = "tables: [{name: t, hash: [email], exclude: [doc, big]}]"
+	report := engine.Check(t.Context(), r.options())
+	require.Empty(t, report.Problems)
+	require.Equal(t, []string{"public.t: its exclude setting changed"}, report.Copies)
+	r.sync()
+	r.holds("t", "SELECT id, name, sha(email) FROM t")
+	require.Contains(t, r.logs.String(), "remain in the destination's earlier snapshots")
+}
+
+func TestChangedSecretsAreNoticed(t *testing.T) {
+	const rules = "\ntables: [{name: t, hash: [name], encrypt: [email]}]"
+	r := newRig(t, people, "hashing: {salt: one}"+rules)
+	r.sync()
+	keyFile := filepath.Join(r.dir, "penstock.key")
+	oldKey, err := os.ReadFile(keyFile)
+	require.NoError(t, err)
+	r.exec("CALL add(4)")
+
+	require.NoError(t, os.Remove(keyFile))
+	r.refuses("encryption key is missing", "old_keys")
+	require.NoFileExists(t, keyFile)
+	rotated := fmt.Sprintf("\nencryption: {key: '%064d', old_keys: ['%s']}", 7, bytes.TrimSpace(oldKey))
+	r.settings += rotated
+	r.sync()
+	require.Equal(t, r.db.Rows(t, "SELECT email FROM t"), r.decrypted("t", "email"))
+	require.Equal(t, 1, r.copies("t"))
+
+	before := r.rows("t", "name")
+	r.settings = "hashing: {salt: two}" + rules + rotated
+	r.refuses("hashing.salt", "resync --all")
+	r.remove("data")
+	r.refuses("hashing.salt", "resync --all")
+	r.command(engine.Resync)
+	r.sync()
+	require.NotContains(t, before, r.rows("t", "name")[0])
+}
+
+func TestNames(t *testing.T) {
+	const setup = `CREATE SCHEMA accounting; CREATE TABLE accounting.foo (id int PRIMARY KEY); CREATE TABLE foo (id int PRIMARY KEY);
+		CREATE TABLE accounting_foo (id int PRIMARY KEY); INSERT INTO accounting.foo VALUES (1)`
+	r := newRig(t, setup, "")
+	r.refuses("would both be written to public.accounting_foo", "alias")
+	r.settings = "tables: [{name: foo, history: true}, {name: accounting_foo, alias: foo__history}]"
+	r.refuses("would both be written to public.foo__history", "alias")
+	r.settings = "tables: [{name: foo, alias: " + strings.Repeat("a", 250) + ", history: true}]"
+	r.refuses("longer than 255 bytes", "alias")
+	require.NoDirExists(t, r.lake("foo"))
+
+	r.settings = "tables: [{name: accounting.foo, alias: bar}, {name: foo, alias: baz}]"
+	r.sync()
+	r.holds("accounting_bar", "TABLE accounting.foo")
+	r.holds("baz", "TABLE foo")
+
+	r.settings = "destination: {url: lake, mirror_schemas: true}"
+	r.sync()
+	r.holds("../accounting/foo", "TABLE accounting.foo")
+}
+
+func TestSystemColumns(t *testing.T) {
+	r := newRig(t, filledT, "system_columns: {prefix: _x_, operation: true, updated_at: true, db_updated_at: true}")
+	r.sync()
+	before := r.db.Value(t, "SELECT now()")
+	r.exec("UPDATE t SET n = 1 WHERE id = 1", "INSERT INTO t VALUES (4)")
+	r.sync()
+	r.holds("t", "VALUES (1, 'u'), (2, 'r'), (3, 'r'), (4, 'c')", "id", "_x_operation")
+	for _, row := range r.rows("t", "_x_operation", "_x_db_updated_at", "_x_updated_at") {
+		if cells := strings.Split(row, "\t"); cells[0] == "r" {
+			require.Equal(t, `\N`, cells[1])
+		} else {
+			require.Equal(t, "t", r.db.Value(t, fmt.Sprintf("SELECT '%s'::timestamptz BETWEEN '%s' AND '%s'", cells[1], before, cells[2]))[:1])
+		}
+	}
+}
+
+func TestPrimaryKeySetting(t *testing.T) {
+	r := newRig(t, `CREATE TABLE t (code text NOT NULL UNIQUE, maybe int UNIQUE, n int); ALTER TABLE t REPLICA IDENTITY FULL;
+		INSERT INTO t VALUES ('a', NULL, 1), ('b', NULL, 2)`, "tables: [{name: t, primary_key: [maybe]}]")
+	r.refuses("maybe", "NOT NULL")
+	r.settings = "tables: [{name: t, primary_key: [code]}]"
+	r.sync()
+	r.exec("UPDATE t SET code = 'c' WHERE n = 1", "DELETE FROM t WHERE n = 2")
+	r.sync()
+	r.same("t")
+}
+
+func TestAppendOnly(t *testing.T) {
+	bothWays(t, "CREATE TABLE t (a int); INSERT INTO t VALUES (1), (1)", "defaults: {append_only: true, history: true}", func(r *rig) {
+		r.sync()
+		r.exec("INSERT INTO t VALUES (1), (2)", "UPDATE t SET a = 3", "DELETE FROM t")
+		r.sync()
+		r.holds("t", "VALUES (1), (1), (1), (2)")
+		r.exec("TRUNCATE t; INSERT INTO t VALUES (5)")
+		r.sync()
+		r.holds("t", "VALUES (5)")
+		require.Equal(r, []string{"r 1", "r 1", "c 1", "c 2", `t \N`, "c 5"}, r.history("a"))
+	})
+}
+
+func TestSkipDeletes(t *testing.T) {
+	bothWays(t, filledT, "defaults: {skip_deletes: true}", func(r *rig) {
+		const kept = "VALUES (1, large('a')), (7, large('b')), (3, NULL), (4, 'new')"
+		r.sync()
+		r.exec("DELETE FROM t WHERE id = 1", "UPDATE t SET id = 7 WHERE id = 2", "TRUNCATE t", "INSERT INTO t VALUES (4, 0, 'new')")
+		r.sync()
+		r.holds("t", kept, "id", "big")
+		r.command(engine.Resync, "t")
+		r.sync()
+		r.holds("t", kept, "id", "big")
+
+		// Rows that come and go while the table waits for a new copy are kept too.
+		r.exec("ALTER TABLE t ALTER id TYPE bigint", "INSERT INTO t VALUES (5, 0, large('e'))", "UPDATE t SET n = 1", "DELETE FROM t")
+		r.sync()
+		r.holds("t", kept+", (5, large('e'))", "id", "big")
+	})
+}
+
+func TestSoftDelete(t *testing.T) {
+	bothWays(t, filledT, "defaults: {soft_delete: true}\nsystem_columns: {operation: true}", func(r *rig) {
+		holds := func(rows string) {
+			r.Helper()
+			r.sync()
+			r.holds("t", "VALUES "+rows, "id", "big", "__cdc_delete", "__cdc_operation")
+		}
+		r.sync()
+		r.exec("DELETE FROM t WHERE id = 1", "UPDATE t SET id = 7 WHERE id = 2", "INSERT INTO t VALUES (4, 0, 'x'); DELETE FROM t WHERE id = 4")
+		holds("(1, large('a'), true, 'd'), (7, large('b'), false, 'u'), (3, NULL, false, 'r'), (4, 'x', true, 'd')")
+		r.exec("INSERT INTO t VALUES (1, 0, 'back')", "ALTER TABLE t ALTER id TYPE bigint", "DELETE FROM t WHERE id = 7")
+		r.sync()
+		r.exec("UPDATE t SET n = 1")
+		holds("(1, 'back', false, 'u'), (7, large('b'), true, 'd'), (3, NULL, false, 'u'), (4, 'x', true, 'd')")
+		r.exec("TRUNCATE t")
+		holds("(1, 'back', true, 'd'), (7, large('b'), true, 'd'), (3, NULL, true, 'd'), (4, 'x', true, 'd')")
+	})
+}
+
+func TestKeptRowsAreProtectedByNewRules(t *testing.T) {
+	r := newRig(t, people, "tables: [{name: t, skip_deletes: true, flatten: true, hash: [name]}]")
+	r.sync()
+	want := r.db.Rows(t, "SELECT sha(id::text), sha(name), sha(email), doc#>'{address,zip}' FROM t")
+	r.exec("DELETE FROM t WHERE id = 1")
+	r.settings = "tables: [{name: t, skip_deletes: true, flatten: true, hash: [name, id, email]}]"
+	r.sync()
+	require.Equal(t, want, r.rows("t", "id", "name", "email", "doc__address__zip"))
+}
+
+func TestBackfillMethods(t *testing.T) {
+	r := newRig(t, filledT+"CREATE TABLE u AS TABLE t; ALTER TABLE u ADD PRIMARY KEY (id)", `
+backfill: {max_rate: 1MiB/s}
+tables: [{name: t, backfill: {method: none}}, {name: u, backfill: {method: key, workers: 1}}]`)
+	r.sync()
+	r.same("u")
+	require.Empty(t, r.rows("t"))
+	r.exec("UPDATE t SET id = 9 WHERE id = 1", "DELETE FROM t WHERE id = 2", "INSERT INTO t VALUES (4)")
+	r.sync()
+	r.holds("t", "SELECT * FROM t WHERE id > 3")
+	r.command(engine.Resync, "t")
+	r.sync()
+	r.holds("t", "SELECT * FROM t WHERE id > 3")
+}
+
+// history returns each row of t's history in order: its operation, then columns.
+// Long values are shown by their first character and length.
+func (r *rig) history(columns ...string) (events []string) {
+	r.Helper()
+	bySequence := map[int64]string{}
+	for _, row := range r.rows("t__history", append([]string{"__cdc_sequence", "__cdc_operation"}, columns...)...) {
+		cells := strings.Split(row, "\t")
+		for i, cell := range cells {
+			if len(cell) > 100 {
+				cells[i] = fmt.Sprint(cell[:1], len(cell))
+			}
+		}
+		sequence, err := strconv.ParseInt(cells[0], 10, 64)
+		require.NoError(r, err)
+		require.NotContains(r, bySequence, sequence)
+		bySequence[sequence] = strings.Join(cells[1:], " ")
+	}
+	for _, sequence := range slices.Sorted(maps.Keys(bySequence)) {
+		events = append(events, bySequence[sequence])
+	}
+	return events
+}
+
+func TestHistory(t *testing.T) {
+	bothWays(t, tableT+"INSERT INTO t VALUES (1, 0, large('a'))", "defaults: {history: true}", func(r *rig) {
+		var want []string
+		gains := func(events ...string) {
+			r.Helper()
+			r.sync()
+			r.same("t")
+			want = append(want, events...)
+			require.Equal(r, want, r.history("id", "big"))
+		}
+		gains("r 1 a3000")
+		r.hasColumns("t__history", "id int, n int, big string, __cdc_operation string, __cdc_updated_at timestamptz, "+
+			"__cdc_db_updated_at timestamptz, __cdc_sequence long, __cdc_unchanged string[]")
+		r.exec("UPDATE t SET n = 1; UPDATE t SET id = 2", "UPDATE t SET big = large('b')", "UPDATE t SET n = 2", "INSERT INTO t VALUES (3); DELETE FROM t WHERE id = 3")
+		gains("u 1 a3000", "u 2 a3000", "u 2 b3000", "u 2 b3000", `c 3 \N`, `d 3 \N`)
+
+		// A new copy neither repeats nor loses anything.
+		r.exec("UPDATE t SET n = 3", "ALTER TABLE t ADD c int DEFAULT 7", "UPDATE t SET n = 4")
+		gains("u 2 b3000", "u 2 b3000")
+		require.Equal(r, 2, r.copies("t"))
+		r.exec("ALTER TABLE t ALTER n TYPE text", "UPDATE t SET big = 'c'")
+		gains("u 2 c")
+		require.Contains(r, enginetest.Columns(r, r.lake("t__history")), "n__old int")
+
+		r.command(engine.Stop, "t")
+		r.sync()
+		r.exec("UPDATE t SET big = 'missed'")
+		r.command(engine.Stream, "t")
+		gains(`g \N \N`)
+		r.exec("UPDATE t SET n = 'x'")
+		gains("u 2 missed")
+	})
+}
+
+func TestHistoryRecordsALostDataDirectory(t *testing.T) {
+	r := newRig(t, tableT+"INSERT INTO t VALUES (1)", "")
+	r.sync()
+	r.settings = "defaults: {history: true}"
+	r.sync()
+	r.exec("INSERT INTO t VALUES (2)")
+	r.sync()
+	r.remove("data")
+	r.exec("INSERT INTO t VALUES (3)")
+	r.sync()
+	r.exec("INSERT INTO t VALUES (4)")
+	r.sync()
+	require.Equal(t, []string{"r 1", "c 2", `g \N`, "c 4"}, r.history("id"))
+}
+
+func TestHistorySaysWhichCellsItCouldNotFill(t *testing.T) {
+	r := newRig(t, tableT+"INSERT INTO t VALUES (1, 0, large('a'))", "defaults: {history: true}")
+	r.sync()
+	r.remove("lake/public/t")
+	r.exec("UPDATE t SET n = 1")
+	r.sync()
+	r.same("t")
+	require.Equal(t, []string{`r a3000 \N`, `u \N {big}`}, r.history("big", "__cdc_unchanged"))
+}
