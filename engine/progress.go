@@ -82,7 +82,12 @@ func (p *pipeline) saveProgress(t *table, update func(*progress) (chunks []int))
 	for _, i := range update(t.progress) {
 		notes[t.copyNote()+strconv.Itoa(i)] = encode(t.progress.chunks[i])
 	}
-	notes[t.copyNote()] = encode(t.progress)
+	saved := *t.progress
+	if slices.ContainsFunc(saved.Schema.Key, func(i int) bool { return saved.Schema.Columns[i].Rule != "" }) {
+		// Chunks may name keys in the clear, and such a copy is never resumed.
+		saved.Plan.Chunks = make([]Chunk, len(saved.Plan.Chunks))
+	}
+	notes[t.copyNote()] = encode(saved)
 	return diskProblem(p.store.SetNotes(notes))
 }
 

@@ -105,23 +105,35 @@ func TestAnotherSourceWaitsForAPerson(t *testing.T) {
 }
 
 func TestRestoredSourceWaitsForAPerson(t *testing.T) {
-	r := newLoneRig(t, filledT, "")
-	server, backup := r.db.Server, filepath.Join(r.dir, "backup")
-	r.sync()
-	server.Stop()
-	require.NoError(t, exec.Command("cp", "-a", server.Dir, backup).Run())
-	require.NoError(t, server.Start())
-	r.exec("INSERT INTO t SELECT generate_series(10, 50000)")
-	r.sync()
-	server.Stop()
-	require.NoError(t, os.RemoveAll(server.Dir))
-	require.NoError(t, exec.Command("cp", "-a", backup, server.Dir).Run())
-	require.NoError(t, server.Start())
+	t.Parallel()
+	for name, since := range map[string]string{
+		"still behind":         "",
+		"overtaken by changes": "INSERT INTO t SELECT generate_series(100, 20000)",
+		"overtaken by others":  "CREATE TABLE other AS SELECT generate_series(1, 50000)",
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newLoneRig(t, filledT, "tables: [{name: t}]")
+			server, image := r.db.Server, filepath.Join(r.dir, "image")
+			r.sync()
+			server.Stop()
+			require.NoError(t, exec.Command("cp", "-a", server.Dir, image).Run())
+			require.NoError(t, server.Start())
+			r.exec("INSERT INTO t SELECT generate_series(10, 5000)")
+			r.sync()
+			server.Stop()
+			require.NoError(t, os.RemoveAll(server.Dir))
+			require.NoError(t, exec.Command("cp", "-a", image, server.Dir).Run())
+			require.NoError(t, server.Start())
+			r.exec(since)
 
-	r.refuses("not in the history", "resync --all")
-	r.command(engine.Resync)
-	r.sync()
-	r.same("t")
+			for range 2 {
+				r.refuses("not in the history", "resync --all")
+			}
+			r.command(engine.Resync)
+			r.sync()
+			r.same("t")
+		})
+	}
 }
 
 func TestSourceRestarts(t *testing.T) {
@@ -193,11 +205,10 @@ func TestFailedDiskAcknowledgesNothing(t *testing.T) {
 				}
 				return nil
 			}))
-			const confirmed = "SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE database = current_database()"
-			before := r.db.Value(t, confirmed)
-			r.exec("UPDATE t SET n = 1")
+			beforeCommit := r.db.Value(t, "UPDATE t SET n = 1 WHERE id = 1 RETURNING pg_current_wal_insert_lsn()")
 			r.refuses("no space left", "free space")
-			require.Equal(t, before, r.db.Value(t, confirmed))
+			require.Equal(t, "1", r.db.Value(t, `SELECT count(*) FROM pg_replication_slots
+				WHERE database = current_database() AND confirmed_flush_lsn <= $1::text::pg_lsn`, beforeCommit))
 			r.sync()
 			r.same("t")
 			require.Equal(t, 1, r.copies("t"))

@@ -74,7 +74,7 @@ func (st *stream) skip(r *streamedRelation) {
 func (st *stream) prepare(ctx context.Context, r *streamedRelation) (err error) {
 	t, commit := r.table, lsn(st.transaction.CommitLSN)
 	if !st.begun {
-		st.text = position{commit, st.at.timeline}.append(st.text[:0])
+		st.text = position{commit, st.at.timeline, st.at.witness}.append(st.text[:0])
 		if err := st.to.Begin(st.text, st.transaction.Committed); err != nil {
 			return err
 		}

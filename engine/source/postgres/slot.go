@@ -71,20 +71,20 @@ func (s *source) checkSlot(found *slot) error {
 	return nil
 }
 
-// checkGap makes sure that the slot has all that follows a position. Asked for
-// less, the server would silently begin later.
-func (s *source) checkGap(ctx context.Context, after lsn) error {
+// checkGap makes sure that the slot has all that follows a position, since the
+// server would silently begin later. It returns how far the slot is confirmed.
+func (s *source) checkGap(ctx context.Context, after lsn) (lsn, error) {
 	switch found, err := s.readSlot(ctx); {
 	case err != nil:
-		return err
+		return 0, err
 	case found == nil:
-		return fmt.Errorf("%w: %s is gone", engine.ErrGap, s.slotTitle())
+		return 0, fmt.Errorf("%w: %s is gone", engine.ErrGap, s.slotTitle())
 	case found.Lost:
-		return fmt.Errorf("%w: %s has been invalidated, as happens beyond max_slot_wal_keep_size", engine.ErrGap, s.slotTitle())
+		return 0, fmt.Errorf("%w: %s has been invalidated, as happens beyond max_slot_wal_keep_size", engine.ErrGap, s.slotTitle())
 	case lsn(found.Confirmed) > after:
-		return fmt.Errorf("%w: %s is at %s, and changes were read only up to %s", engine.ErrGap, s.slotTitle(), lsn(found.Confirmed), after)
+		return 0, fmt.Errorf("%w: %s is at %s, and changes were read only up to %s", engine.ErrGap, s.slotTitle(), lsn(found.Confirmed), after)
 	default:
-		return s.checkSlot(found)
+		return lsn(found.Confirmed), s.checkSlot(found)
 	}
 }
 

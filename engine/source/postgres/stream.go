@@ -53,6 +53,8 @@ type stream struct {
 	// receiver is too. It hears of none that has nothing for it.
 	transaction pgoutput.Begin
 	open, begun bool
+
+	replay
 }
 
 func (s *source) Stream(ctx context.Context, after change.Position, selections []engine.Selection, to engine.Receiver) error {
@@ -137,7 +139,7 @@ func (st *stream) start(ctx context.Context) (_ *pgconn.PgConn, err error) {
 	}
 	defer context.AfterFunc(starting, st.wire.Abort)()
 	err = st.wire.Query(fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (proto_version '1', publication_names %s, binary '%t')",
-		client.Identifier(s.slot), st.at.lsn, client.Literal(identifiers(s.publications())), st.binary))
+		client.Identifier(s.slot), st.at.witness.commit, client.Literal(identifiers(s.publications())), st.binary))
 	for kind := byte(0); err == nil && kind != client.CopyBoth; {
 		kind, _, err = st.wire.Next()
 	}
@@ -145,9 +147,11 @@ func (st *stream) start(ctx context.Context) (_ *pgconn.PgConn, err error) {
 		return nil, err
 	}
 	// Now that we hold the slot, nobody can move it after the check.
-	if err := firstError(s.checkGap(ctx, st.at.lsn), err); err != nil {
+	confirmed, gap := s.checkGap(ctx, st.at.lsn)
+	if err := firstError(gap, err); err != nil {
 		return nil, err
 	}
+	st.beginReplay(confirmed)
 	st.at.timeline = timeline
 	s.memory.Lock()
 	defer s.memory.Unlock()
@@ -223,7 +227,7 @@ func (st *stream) sendStatuses(done <-chan struct{}, interval time.Duration) {
 // sendStatus acknowledges what is durable. The server ignores a position of zero.
 func (st *stream) sendStatus(replyNow byte) error {
 	var durable position
-	if text := st.to.Durable(); len(text) > 0 {
+	if text := st.to.Durable(); len(text) > 0 && !st.replaying.Load() {
 		durable, _ = parsePosition(text)
 	}
 	status := []byte{kindStatus}
@@ -246,6 +250,9 @@ func (st *stream) farewell() {
 }
 
 func (st *stream) read(ctx context.Context) error {
+	if err := st.endReplay(st.replayFrom); err != nil {
+		return err
+	}
 	for {
 		kind, body, err := st.wire.Next()
 		switch {
@@ -280,8 +287,11 @@ func (st *stream) keepalive(decoded lsn, replyNow bool) error {
 		default:
 		}
 	}
-	if st.open || decoded <= st.at.lsn {
+	if st.open {
 		return nil
+	}
+	if err := st.endReplay(decoded); err != nil || decoded <= st.at.lsn {
+		return err
 	}
 	return st.reach(decoded)
 }
@@ -303,7 +313,9 @@ func (st *stream) message(ctx context.Context, message []byte) (err error) {
 		}
 		return st.change(ctx, id, message)
 	case kind == pgoutput.KindBegin:
-		st.transaction, err = pgoutput.ParseBegin(message)
+		if st.transaction, err = pgoutput.ParseBegin(message); err == nil {
+			err = st.endReplay(lsn(st.transaction.CommitLSN))
+		}
 		st.open = true
 		return err
 	case kind == pgoutput.KindCommit:
@@ -311,6 +323,11 @@ func (st *stream) message(ctx context.Context, message []byte) (err error) {
 		if err != nil {
 			return err
 		}
+		sent := witness{lsn(st.transaction.CommitLSN), st.transaction.Committed.UnixMicro()}
+		if st.replaying.Load() {
+			return st.replayed(sent, lsn(end))
+		}
+		st.at.witness = sent
 		return st.reach(lsn(end))
 	case kind == pgoutput.KindRelation:
 		relation, err := pgoutput.ParseRelation(message)
@@ -335,6 +352,9 @@ func (st *stream) change(ctx context.Context, id uint32, message []byte) (err er
 	r := st.relations[id]
 	if r == nil {
 		return fmt.Errorf("PostgreSQL sent a change of relation %d, which it has not described", id)
+	}
+	if st.replaying.Load() {
+		return nil
 	}
 	c := change.Change{Op: pgoutput.Op(message[0])}
 	t := r.table
