@@ -1,0 +1,65 @@
+package main
+
+import (
+	"errors"
+	"log/slog"
+	"strings"
+
+	"penstock/engine"
+	"penstock/engine/config"
+	"penstock/engine/problem"
+	"penstock/engine/sink/iceberg"
+	"penstock/engine/source/postgres"
+)
+
+// sources and sinks give the connector for a URL's scheme. A folder has none.
+var (
+	sources = map[string]func(config.Source, string, *slog.Logger) (engine.Source, error){
+		"postgres":   postgres.New,
+		"postgresql": postgres.New,
+	}
+	sinks = map[string]func(config.Destination, *slog.Logger) (engine.Sink, error){
+		"": iceberg.New,
+	}
+)
+
+// connectors chooses a pipeline's source and sink, and contacts neither. The
+// caller closes the sink.
+func connectors(cfg *config.Config, log *slog.Logger) (engine.Options, error) {
+	var mistakes []error
+	newSource, ok := sources[config.Scheme(cfg.Source.URL)]
+	if !ok {
+		mistakes = append(mistakes, unknownScheme("source", cfg.Source.URL).Remedy("give the source as postgres://USER@HOST/DATABASE"))
+	}
+	newSink, ok := sinks[config.Scheme(cfg.Destination.URL)]
+	if !ok {
+		mistakes = append(mistakes, unknownScheme("destination", cfg.Destination.URL).Remedy("give the destination as a folder, such as ./lake"))
+	}
+	if len(mistakes) > 0 {
+		return engine.Options{}, errors.Join(mistakes...)
+	}
+	sink, err := newSink(cfg.Destination, log)
+	if err != nil {
+		return engine.Options{}, err
+	}
+	return engine.Options{
+		Config:    cfg,
+		NewSource: func(pipeline string) (engine.Source, error) { return newSource(cfg.Source, pipeline, log) },
+		Sink:      sink,
+		Log:       log,
+	}, nil
+}
+
+// unknownScheme shows nothing of the URL but its scheme.
+func unknownScheme(role, address string) *problem.Error {
+	scheme := config.Scheme(address)
+	if scheme == "" {
+		return problem.Usage("the %s is not a URL", role)
+	}
+	if strings.Contains(address, "://") {
+		scheme += "://"
+	} else {
+		scheme += ":"
+	}
+	return problem.Usage("this version does not support %s as a %s", scheme, role)
+}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"penstock/engine"
+	"penstock/engine/console"
+	"penstock/engine/problem"
+)
+
+func runCommand() *cobra.Command {
+	var (
+		flags pipelineFlags
+		logs  logFlags
+		once  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "run [SOURCE_URL DESTINATION_URL]",
+		Short: "Copy the source's tables, then stream their changes",
+		Long: `Checks the source and the destination, copies what is not yet copied, then streams.
+
+SIGTERM and Ctrl-C deliver what they can in a bounded time. A second one exits
+at once, which loses nothing either.`,
+		Example: `  penstock run postgres://localhost/shop ./lake --table orders --table 'sales.*'
+  penstock run -c penstock.yaml --once`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := untilSignal(cmd.Context())
+			defer stop()
+			screen := newScreen(cmd.ErrOrStderr())
+			log, err := logs.logger(cmd, screen)
+			if err != nil {
+				return err
+			}
+			opts, err := flags.options(cmd, args, log)
+			if err != nil {
+				return err
+			}
+			defer opts.Sink.Close()
+			finishProfiles, err := startProfiles()
+			if err != nil {
+				return unchanged(err)
+			}
+			return errors.Join(run(ctx, opts, once, screen), finishProfiles())
+		},
+	}
+	flags.addAll(cmd)
+	logs.add(cmd)
+	cmd.Flags().BoolVar(&once, "once", false, "deliver all that the source has committed, then exit")
+	return cmd
+}
+
+func run(ctx context.Context, opts engine.Options, once bool, screen *screen) (err error) {
+	var e *engine.Engine
+	err = alone(ctx, opts.Config.DataDir, func() (err error) {
+		e, err = engine.Open(opts)
+		return err
+	})
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
+	if err != nil {
+		return unchanged(err)
+	}
+	defer func() { err = errors.Join(err, e.Close()) }()
+
+	// Some file systems have no sockets, and replication needs none.
+	if server, serveErr := console.Serve(opts.Config.DataDir, e, opts.Log); serveErr != nil {
+		opts.Log.Warn("status, table and flush cannot reach this run", "error", serveErr)
+	} else {
+		defer func() { err = errors.Join(err, server.Close()) }()
+	}
+
+	defer screen.showProgress(ctx, e.Status)()
+	return problem.WithState(e.Run(ctx, once), "Nothing is half-written, and the next run resumes from what was delivered.")
+}
