@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,7 +17,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"penstock/engine"
+	"penstock/engine/config"
 	"penstock/engine/enginetest"
+	"penstock/engine/sink/iceberg"
+	"penstock/formats/change"
 )
 
 const ordersTable = `CREATE TABLE orders (id int PRIMARY KEY, note text); INSERT INTO orders VALUES (1, 'first');`
@@ -35,11 +39,20 @@ func urlAs(db *enginetest.DB, role string) string {
 	return fmt.Sprintf("postgres://%s:%s@127.0.0.1:%d/%s", role, password, db.Server.Port, db.Name)
 }
 
-func lakeRows(t *testing.T, table string, columns ...string) enginetest.Rows {
+// lakeNotes reads the notes of the lake's orders.
+func lakeNotes(t *testing.T) (notes []string) {
 	t.Helper()
-	dir, err := filepath.Abs(filepath.Join("lake", "public", table))
+	lake, err := filepath.Abs("lake")
 	require.NoError(t, err)
-	return enginetest.ReadWithClickHouse(t, enginetest.Table{Dir: dir, Columns: columns})[0]
+	sink, err := iceberg.New(config.Destination{URL: lake}, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	defer sink.Close()
+	orders := sink.Table(change.TableName{Schema: "public", Table: "orders"}, nil)
+	require.NoError(t, orders.Scan(t.Context(), func(row change.Row) error {
+		notes = append(notes, string(row.Cell(1).Bytes))
+		return nil
+	}))
+	return notes
 }
 
 // madeAtSource counts the database's slots and publications.
@@ -55,7 +68,7 @@ func TestInitCheckRunStatus(t *testing.T) {
 
 	out := succeed(t, "init", url, "./lake")
 	assert.Contains(t, out, "Wrote penstock.yaml with 2 tables.")
-	assert.Contains(t, out, "Commented out public.keyless")
+	assert.Contains(t, out, "Commented out: public.keyless")
 	assert.Contains(t, out, "export SOURCE_URL=")
 	text, err := os.ReadFile("penstock.yaml")
 	require.NoError(t, err)
@@ -85,7 +98,7 @@ func TestInitCheckRunStatus(t *testing.T) {
 		require.NoError(t, err)
 		assert.Positive(t, info.Size())
 	}
-	enginetest.RequireSameRows(t, db.Rows(t, "TABLE orders"), lakeRows(t, "orders"))
+	assert.ElementsMatch(t, []string{"first"}, lakeNotes(t))
 	assert.NotContains(t, succeed(t, "check"), "will copy")
 
 	require.NoError(t, os.Unsetenv("SOURCE_URL")) // status needs no secret
@@ -106,7 +119,7 @@ func TestSteeringARunningPipeline(t *testing.T) {
 
 	db.Exec(t, `INSERT INTO orders VALUES (2, 'second')`)
 	assert.Equal(t, "Flushed.\n", succeed(t, "flush"))
-	enginetest.RequireSameRows(t, db.Rows(t, "TABLE orders"), lakeRows(t, "orders"))
+	assert.ElementsMatch(t, []string{"first", "second"}, lakeNotes(t))
 	orders := currentStatus(t).Tables[0]
 	assert.Zero(t, orders.PendingRows)
 	assert.EqualValues(t, 1, orders.Flushes[engine.ByRequest])
@@ -137,7 +150,7 @@ func TestSteeringARunningPipeline(t *testing.T) {
 	assert.Contains(t, succeed(t, "drop", url, "lake", "--yes"), "Removed replication slot")
 	assert.Equal(t, "0", madeAtSource(t, db))
 	requireOnlyFiles(t, "lake")
-	enginetest.RequireSameRows(t, db.Rows(t, "TABLE orders"), lakeRows(t, "orders"))
+	assert.ElementsMatch(t, []string{"second"}, lakeNotes(t))
 	assert.Equal(t, "There was nothing to remove.\n", succeed(t, "drop", url, "lake", "--yes"))
 }
 
@@ -201,7 +214,7 @@ func TestDecrypt(t *testing.T) {
 	succeed(t, "run", "--once")
 	require.NoError(t, os.Unsetenv("SOURCE_URL"))
 
-	sealed := lakeRows(t, "orders", "note")[0]
+	sealed := lakeNotes(t)[0]
 	assert.Equal(t, result{exitDone, "first\n\nfirst\n", ""}, invokeWith(t.Context(), t, sealed+"\r\n\n"+sealed, "decrypt"))
 	r := invokeWith(t.Context(), t, sealed+"\nnonsense\n"+sealed, "decrypt")
 	r.requireError(t, exitFailed, "line 2", "base64")

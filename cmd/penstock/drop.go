@@ -61,8 +61,8 @@ func confirmDrop(cmd *cobra.Command, cfg *config.Config) error {
 	if !isTerminal(cmd.InOrStdin()) {
 		return problem.Usage("drop asks first, and stdin is not a terminal").Remedy("add --yes")
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), `This removes the slot and publication that Penstock made for the pipeline %s,
-and its state in %s.
+	fmt.Fprintf(cmd.ErrOrStderr(), `This removes the slot and publications that Penstock made for the pipeline
+%s, and its state in %s.
 The destination's tables stay. Another run would copy every table again.
 Drop it? [y/N] `, cfg.Name, cfg.DataDir)
 	answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // no answer is a no

@@ -65,7 +65,7 @@ func writeConfig(cmd *cobra.Command, sourceURL, destinationURL string) error {
 	unusable := slices.DeleteFunc(slices.Clone(tables), func(t config.Listing) bool { return t.Unusable == "" })
 	fmt.Fprintf(out, "Wrote %s with %s.\n", config.DefaultFile, count(len(tables)-len(unusable), "table"))
 	for _, table := range unusable {
-		fmt.Fprintf(out, "Commented out %s: %s\n", oneLine(table.Name.String()), oneLine(table.Unusable))
+		fmt.Fprintln(out, "Commented out:", oneLine(table.Unusable))
 	}
 	for _, variable := range variables {
 		fmt.Fprintf(out, "A URL holds a secret, so the file says ${%s} in its place. Set it: export %[1]s='...'\n", variable)

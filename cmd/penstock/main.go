@@ -69,9 +69,10 @@ func refuseUnknownCommands(group *cobra.Command) {
 		}
 		err := misuse(cmd, "unknown command %q", args[0])
 		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-			err.Remedy("%s %s", cmd.CommandPath(), near[0])
-		} else if strings.Contains(args[0], "://") {
-			err.Remedy("penstock run SOURCE_URL DESTINATION_URL")
+			return err.Remedy("%s %s", cmd.CommandPath(), near[0])
+		}
+		if strings.Contains(args[0], "://") {
+			return err.Remedy("penstock run SOURCE_URL DESTINATION_URL")
 		}
 		return err
 	}

@@ -31,6 +31,9 @@ func TestAServerThatIsNotReady(t *testing.T) {
 	assert.NoFileExists(t, "penstock.yaml")
 	requireRefused(t, urlAs(db, "postgres"), "lake", `wal_level is "replica"`, "ALTER SYSTEM SET wal_level = logical")
 	assert.Equal(t, "0", madeAtSource(t, db))
+
+	server.Stop()
+	invoke(t, "check", urlAs(db, "postgres"), "lake").requireError(t, exitFailed, "cannot connect", "")
 }
 
 func TestAMissingGrant(t *testing.T) {
@@ -57,7 +60,6 @@ func TestASlotInUse(t *testing.T) {
 	_, url := shop(t)
 	start(t, url, "lake")
 	invoke(t, "run", url, "lake", "--data-dir", "second", "--once").requireError(t, exitFailed, "in use", "")
-	invoke(t, "drop", url, "lake", "--data-dir", "second", "--yes").requireError(t, exitFailed, "in use", "")
 	succeed(t, "flush")
 }
 

@@ -63,8 +63,8 @@ func alone(ctx context.Context, dataDir string, attempt func() error) error {
 		}
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		if status, statusErr := console.NewClient(dataDir).Status(ctx); statusErr == nil {
-			return unchanged(problem.New("the pipeline %s is running in %s", status.Name, dataDir).
+		if _, statusErr := console.NewClient(dataDir).Status(ctx); statusErr == nil {
+			return unchanged(problem.New("a pipeline is running in %s", dataDir).
 				Remedy("stop it first, with Ctrl-C or SIGTERM; another pipeline needs a data directory of its own"))
 		}
 		return err

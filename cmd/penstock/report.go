@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 
@@ -15,7 +16,11 @@ const (
 	exitUsage  = 2
 )
 
-const nothingChanged = "Nothing was changed."
+const (
+	nothingChanged = "Nothing was changed."
+	// tryAgain is the next step for an error that names none, and so may pass.
+	tryAgain = "the command again, once the cause has passed"
+)
 
 // unchanged marks the error of a step that changes nothing.
 func unchanged(err error) error { return problem.WithState(err, nothingChanged) }
@@ -32,9 +37,7 @@ func report(w io.Writer, err error) int {
 		if p.State != "" {
 			fmt.Fprintln(w, printable(p.State))
 		}
-		if p.Try != "" {
-			fmt.Fprintln(w, "try:", printable(p.Try))
-		}
+		fmt.Fprintln(w, "try:", printable(cmp.Or(p.Try, tryAgain)))
 		code = max(code, exitFailed)
 		if p.Usage {
 			code = exitUsage

@@ -113,7 +113,11 @@ func statusText(status engine.Status, now time.Time) string {
 	if status.Running {
 		state = "running"
 	}
-	fmt.Fprintf(&out, "Pipeline %s is %s. Its buffer holds %s", status.Name, state, size(status.BufferBytes))
+	subject := "The pipeline" // it has no name until it has started once
+	if status.Name != "" {
+		subject = "Pipeline " + status.Name
+	}
+	fmt.Fprintf(&out, "%s is %s. Its buffer holds %s", subject, state, size(status.BufferBytes))
 	if retained := status.Source.RetainedBytes; retained != nil {
 		fmt.Fprintf(&out, ", and the source retains %s for it", size(*retained))
 	}

@@ -40,14 +40,14 @@ func (c *Config) read(root value) {
 
 func (r *reader) requireURL(key string, section value, found map[string]value, example string) {
 	if !found["url"].given() {
-		r.refuse(section.line, "%s.url is missing", key).Remedy("%s: {url: %q}", key, example)
+		r.refuse(section.line, "%s.url is missing", key).try("%s: {url: %q}", key, example)
 	}
 }
 
 func readListen(v value) {
 	// Tools that write YAML 1.1 turn a bare off into false.
 	if address, ok := v.scalar(); ok && !strings.EqualFold(address, "off") && !strings.EqualFold(address, "false") {
-		v.refuse(v.line, "this version does not support listen: it serves no console or metrics").Remedy("listen: off")
+		v.refuse(v.line, "this version does not support listen: it serves no console or metrics").try("listen: off")
 	}
 }
 
@@ -71,7 +71,7 @@ func (d *Destination) read(v value) map[string]value {
 	})
 	if d.MirrorSchemas && d.Schema != "" {
 		found["mirror_schemas"].reject("keeps the source's schemas, but destination.schema names one for all tables").
-			Remedy("remove one of them")
+			try("remove one of them")
 	}
 	return found
 }
@@ -125,10 +125,10 @@ func (e *Encryption) read(v value) {
 	}
 	if len(origins) > 1 {
 		v.reject("has %s, and the key comes from only one", either(origins, "and")).
-			Remedy("keep one; earlier keys go in old_keys")
+			try("keep one; earlier keys go in old_keys")
 	}
 	if found["wrapped_key"].given() && !found["kms_key"].given() {
-		found["wrapped_key"].reject("needs kms_key to unwrap it").Remedy("add kms_key with the ARN of the key that wrapped it")
+		found["wrapped_key"].reject("needs kms_key to unwrap it").try("add kms_key with the ARN of the key that wrapped it")
 	}
 	if found["key"].given() || found["kms_key"].given() {
 		e.KeyFile = ""

@@ -249,12 +249,12 @@ func TestMistakes(t *testing.T) {
 }
 
 func TestAllMistakesComeInOnePassInOrder(t *testing.T) {
-	_, err := Parse([]byte("flush: {rows: none}\ndestination: {url: 'file://host/x', schema: a, mirror_schemas: true}\nnmae: a"), "p.yaml")
+	_, err := Parse([]byte("flush: {rows: none}\ndestination: {url: 'file://host/x', schema: a, mirror_schemas: true}\nnane: a"), "p.yaml")
 	assert.EqualError(t, err, `p.yaml: source.url is missing
 p.yaml, line 1: flush.rows must be a whole number, at least 1, not "none"
 p.yaml, line 2: the destination is not a file: URL of a local folder
 p.yaml, line 2: destination.mirror_schemas keeps the source's schemas, but destination.schema names one for all tables
-p.yaml, line 3: unknown key "nmae"`)
+p.yaml, line 3: unknown key "nane"`)
 }
 
 func TestLoadPartNeedsOnlyItsOwnVariables(t *testing.T) {

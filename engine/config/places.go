@@ -31,7 +31,7 @@ func (r *reader) path(line int, name string) string {
 	if name == "~" || strings.HasPrefix(name, "~/") {
 		home, err := os.UserHomeDir()
 		if err != nil {
-			r.refuse(line, "cannot expand ~: %v", err).Remedy("write the whole path")
+			r.refuse(line, "cannot expand ~: %v", err).try("write the whole path")
 		}
 		name = filepath.Join(home, name[1:])
 	}
@@ -40,7 +40,7 @@ func (r *reader) path(line int, name string) string {
 	}
 	absolute, err := filepath.Abs(name)
 	if err != nil {
-		r.refuse(line, "cannot find the working directory: %v", err).Remedy("change to one that exists")
+		r.refuse(line, "cannot find the working directory: %v", err).try("change to one that exists")
 	}
 	return absolute
 }
@@ -55,7 +55,7 @@ func (r *reader) destinationURL(line int, address string) string {
 		u, err := url.Parse(address)
 		if err != nil || u.Path == "" || u.Host != "" && u.Host != "localhost" || strings.ContainsAny(address, "?#") {
 			r.refuse(line, "the destination is not a file: URL of a local folder").
-				Remedy("write file:///whole/path, or a plain path such as ./lake")
+				try("write file:///whole/path, or a plain path such as ./lake")
 			return ""
 		}
 		return r.path(line, u.Path)
@@ -116,9 +116,9 @@ func (r *reader) checkPlaces(c *Config, dataDirLine, keyLine int) {
 	switch {
 	case within(lake, c.DataDir):
 		r.refuse(dataDirLine, "the lake %s is inside the data directory %s, which holds only what may be thrown away", lake, c.DataDir).
-			Remedy(moveDataDir)
+			try(moveDataDir)
 	case within(c.DataDir, filepath.Join(lake, cmp.Or(c.Destination.Schema, "public"))):
-		r.refuse(dataDirLine, "the data directory %s is among the lake's tables", c.DataDir).Remedy(moveDataDir)
+		r.refuse(dataDirLine, "the data directory %s is among the lake's tables", c.DataDir).try(moveDataDir)
 	}
 
 	encrypts := func(t Table) bool { return len(t.Encrypt) > 0 }
@@ -128,8 +128,8 @@ func (r *reader) checkPlaces(c *Config, dataDirLine, keyLine int) {
 	const moveKey = "keep it elsewhere with encryption.key_file"
 	switch {
 	case within(key, c.DataDir):
-		r.refuse(cmp.Or(keyLine, dataDirLine), "the key file %s is inside the data directory, and would be lost with it", key).Remedy(moveKey)
+		r.refuse(cmp.Or(keyLine, dataDirLine), "the key file %s is inside the data directory, and would be lost with it", key).try(moveKey)
 	case within(key, lake):
-		r.refuse(keyLine, "the key file %s is inside the lake, whose readers could then decrypt", key).Remedy(moveKey)
+		r.refuse(keyLine, "the key file %s is inside the lake, whose readers could then decrypt", key).try(moveKey)
 	}
 }

@@ -17,7 +17,7 @@ func (c *Config) readExcludeTables(v value) {
 func (c *Config) readTables(v value) {
 	// Removing the last entry must not start the copy of a whole database.
 	if len(v.node.Content) == 0 && (isNull(v.node) || v.node.Kind == yaml.SequenceNode) {
-		v.reject("lists no table").Remedy("list one, or remove the key to take every table of the source")
+		v.reject("lists no table").try("list one, or remove the key to take every table of the source")
 	}
 	lines := map[string]int{}
 	for _, entry := range v.items() {
@@ -28,7 +28,7 @@ func (c *Config) readTables(v value) {
 		}
 		v.checkTableName(entry.line, table.Name)
 		if first, twice := lines[table.Name]; twice {
-			entry.reject("lists %s twice, first on line %d", table.Name, first).Remedy("put its settings in one entry")
+			entry.reject("lists %s twice, first on line %d", table.Name, first).try("put its settings in one entry")
 		}
 		lines[table.Name] = entry.line
 		c.Tables = append(c.Tables, table)
@@ -46,11 +46,11 @@ func (t *Table) readEntry(entry value) {
 	known["alias"] = func(v value) { t.Alias = v.text() }
 	found := entry.mapping(known)
 	if !found["name"].given() {
-		entry.reject("has an entry with no name").Remedy("add one, as in name: public.orders")
+		entry.reject("has an entry with no name").try("add one, as in name: public.orders")
 	}
 	if t.Alias != "" && IsPattern(t.Name) {
 		found["alias"].reject("would give one name to every table that %s matches", t.Name).
-			Remedy("give the table an entry of its own")
+			try("give the table an entry of its own")
 	}
 	t.checkConflicts(found)
 }
@@ -126,9 +126,9 @@ func (t *Table) checkConflicts(found map[string]value) {
 		}
 		switch at := found[second]; {
 		case found[first].given():
-			at.reject("contradicts %s: %s", first, why).Remedy("keep one of them")
+			at.reject("contradicts %s: %s", first, why).try("keep one of them")
 		case at.given():
-			at.reject("contradicts defaults.%s: %s", first, why).Remedy("give this table its own %s: false or []", first)
+			at.reject("contradicts defaults.%s: %s", first, why).try("give this table its own %s: false or []", first)
 		}
 	}
 	overlap := func(first, second string, a, b []string, why string) {
@@ -160,6 +160,6 @@ func (t *Table) checkConflicts(found map[string]value) {
 func (r *reader) checkTableName(line int, name string) {
 	first := parsePattern(name)[0]
 	if first.table.text == "" || first.qualified && first.schema.text == "" {
-		r.refuse(line, "%q is not a table's name", name).Remedy("write TABLE, SCHEMA.TABLE or a pattern such as sales.*")
+		r.refuse(line, "%q is not a table's name", name).try("write TABLE, SCHEMA.TABLE or a pattern such as sales.*")
 	}
 }

@@ -21,10 +21,10 @@ var variable = regexp.MustCompile(`\$\$\{|\$\{(?:[A-Za-z_]\w*\})?`)
 func (v value) scalar() (text string, ok bool) {
 	switch {
 	case v.node.Kind != yaml.ScalarNode:
-		v.reject("must be a single value").Remedy("check its indentation, or put it in quotes")
+		v.reject("must be a single value").try("check its indentation, or put it in quotes")
 		return "", false
 	case isNull(v.node):
-		v.reject("has no value").Remedy("give it one, in quotes if it is the word null, or remove it")
+		v.reject("has no value").try("give it one, in quotes if it is the word null, or remove it")
 		return "", false
 	}
 	ok = true
@@ -33,7 +33,7 @@ func (v value) scalar() (text string, ok bool) {
 		case "$${":
 			return "${"
 		case "${":
-			v.reject("has a ${ that names no variable").Remedy("write ${NAME}, or $${ for the two characters themselves")
+			v.reject("has a ${ that names no variable").try("write ${NAME}, or $${ for the two characters themselves")
 			ok = false
 			return ""
 		}
@@ -50,7 +50,7 @@ func (v value) scalar() (text string, ok bool) {
 			if set {
 				lack = "empty"
 			}
-			v.reject("needs the variable %s, which is %s", name, lack).Remedy("export %s=...", name)
+			v.reject("needs the variable %s, which is %s", name, lack).try("export %s=...", name)
 		}
 		return ""
 	})
@@ -69,7 +69,7 @@ func (v value) text() string {
 func (v value) word() string {
 	text, ok := v.scalar()
 	if ok && text == "" {
-		v.reject("is empty").Remedy("give it a value, or remove it")
+		v.reject("is empty").try("give it a value, or remove it")
 	}
 	return text
 }
@@ -90,7 +90,7 @@ func (v value) names() []string {
 		switch name := item.word(); {
 		case name == "":
 		case slices.Contains(names, name):
-			item.reject("lists %q twice", item.node.Value).Remedy("keep one of them")
+			item.reject("lists %q twice", item.node.Value).try("keep one of them")
 		default:
 			names = append(names, name)
 		}
@@ -108,7 +108,7 @@ func (v value) malformed(expected, example string) {
 	if harmless.MatchString(v.node.Value) {
 		written = fmt.Sprintf(", not %q", v.node.Value)
 	}
-	v.reject("must be %s%s", expected, written).Remedy("%s: %s", v.key[strings.LastIndex(v.key, ".")+1:], example)
+	v.reject("must be %s%s", expected, written).try("%s: %s", v.key[strings.LastIndex(v.key, ".")+1:], example)
 }
 
 func (v value) boolean() bool {
@@ -133,7 +133,7 @@ func (v value) choice(choices []string, others ...string) string {
 	case slices.Contains(choices, text):
 		return text
 	case slices.Contains(others, text):
-		v.refuse(v.line, "this version does not support %s: %s", v.key, text).Remedy("use %s", either(choices, "or"))
+		v.refuse(v.line, "this version does not support %s: %s", v.key, text).try("use %s", either(choices, "or"))
 	default:
 		v.malformed(either(choices, "or"), choices[0])
 	}
@@ -142,7 +142,7 @@ func (v value) choice(choices []string, others ...string) string {
 
 // unsupported refuses a key that would otherwise be ignored.
 func unsupported(v value) {
-	v.refuse(v.line, "this version does not support %s", v.key).Remedy("remove it")
+	v.refuse(v.line, "this version does not support %s", v.key).try("remove it")
 }
 
 // A quantity is a kind of number: how it is written, and what it may be.

@@ -30,8 +30,11 @@ type mistake struct {
 	err  *problem.Error
 }
 
+// try gives the next step.
+func (m mistake) try(format string, args ...any) { m.err.Try = fmt.Sprintf(format, args...) }
+
 // refuse records a mistake. Line 0 stands for no line in particular.
-func (r *reader) refuse(line int, format string, args ...any) *problem.Error {
+func (r *reader) refuse(line int, format string, args ...any) mistake {
 	place := ""
 	switch {
 	case line > 0:
@@ -39,9 +42,9 @@ func (r *reader) refuse(line int, format string, args ...any) *problem.Error {
 	case r.file != "":
 		place = r.file + ": "
 	}
-	err := problem.Usage("%s%s", place, fmt.Sprintf(format, args...))
-	r.mistakes = append(r.mistakes, mistake{line, err})
-	return err
+	m := mistake{line, problem.Usage("%s%s", place, fmt.Sprintf(format, args...))}
+	r.mistakes = append(r.mistakes, m)
+	return m
 }
 
 // err joins the mistakes in the order of their lines.
@@ -74,11 +77,11 @@ func (r *reader) document(text []byte) (value, bool) {
 			parts := syntaxMessage.FindStringSubmatch(err.Error())
 			line, _ := strconv.Atoi(parts[1]) // 0 where the library gives none
 			r.refuse(line, "not valid YAML: %s", anchorName.ReplaceAllString(parts[2], "anchor")).
-				Remedy(`indent with spaces, and put quotes round a value that holds any of { } [ ] * : #, as in "${NAME}"`)
+				try(`indent with spaces, and put quotes round a value that holds any of { } [ ] * : #, as in "${NAME}"`)
 			return root, false
 		case isNull(document.Content[0]):
 		case found:
-			r.refuse(document.Line, "a second YAML document begins").Remedy("give each pipeline a file of its own")
+			r.refuse(document.Line, "a second YAML document begins").try("give each pipeline a file of its own")
 			return root, false
 		default:
 			root.node, found = document.Content[0], true
@@ -105,7 +108,7 @@ func (v value) child(key string, line int, node *yaml.Node) value {
 }
 
 // reject records a mistake, whose text continues from the key's name.
-func (v value) reject(format string, args ...any) *problem.Error {
+func (v value) reject(format string, args ...any) mistake {
 	subject := v.key
 	if subject == "" {
 		subject = "the config"
@@ -142,7 +145,7 @@ func (v value) readKeys(node *yaml.Node, known keys, found map[string]value, vis
 	}
 	visited[node] = true
 	if node.Kind != yaml.MappingNode {
-		v.reject("must be a set of keys and values").Remedy("use the keys %s", either(slices.Sorted(maps.Keys(known)), "and"))
+		v.reject("must be a set of keys and values").try("use the keys %s", either(slices.Sorted(maps.Keys(known)), "and"))
 		return
 	}
 	var merged []*yaml.Node
@@ -159,7 +162,7 @@ func (v value) readKeys(node *yaml.Node, known keys, found map[string]value, vis
 		case !isKnown:
 			v.unknownKey(key, child.line, slices.Sorted(maps.Keys(known)))
 		case lines[key] != 0:
-			child.reject("is given twice, first on line %d", lines[key]).Remedy("keep one of them")
+			child.reject("is given twice, first on line %d", lines[key]).try("keep one of them")
 		case !found[key].given():
 			lines[key], found[key] = child.line, child
 			read(child)
@@ -180,14 +183,14 @@ func (v value) unknownKey(key string, line int, known []string) {
 		where = " in " + v.key
 	}
 	if !plainKey.MatchString(key) {
-		v.refuse(line, "unknown key%s", where).Remedy("write each setting as `key: value`, with a space after the colon")
+		v.refuse(line, "unknown key%s", where).try("write each setting as `key: value`, with a space after the colon")
 		return
 	}
-	err := v.refuse(line, "unknown key %q%s", key, where)
+	m := v.refuse(line, "unknown key %q%s", key, where)
 	if near := nearest(key, known); near != "" {
-		err.Remedy("did you mean %q?", near)
+		m.try("did you mean %q?", near)
 	} else {
-		err.Remedy("remove it or check its indentation; the keys here are %s", either(known, "and"))
+		m.try("remove it or check its indentation; the keys here are %s", either(known, "and"))
 	}
 }
 
@@ -197,7 +200,7 @@ func (v value) items() []value {
 		return nil
 	}
 	if v.node.Kind != yaml.SequenceNode {
-		v.reject("must be a list").Remedy("put it in brackets, as in [first, second]")
+		v.reject("must be a list").try("put it in brackets, as in [first, second]")
 		return nil
 	}
 	items := make([]value, len(v.node.Content))

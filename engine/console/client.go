@@ -83,7 +83,7 @@ func call[T any](ctx context.Context, c *Client, method, path string, body []byt
 	if err != nil {
 		return reply, c.explain(ctx, err)
 	}
-	defer response.Body.Close() //nolint:errcheck // only read
+	defer response.Body.Close()
 	if response.StatusCode == http.StatusOK {
 		if err := json.NewDecoder(response.Body).Decode(&reply); err != nil {
 			return reply, c.explain(ctx, err)

@@ -39,7 +39,7 @@ func withAddress[T any](dataDir string, use func(address string) (T, error)) (T,
 	}
 	private, err := os.MkdirTemp(parent, "penstock")
 	if err == nil {
-		defer os.RemoveAll(private) //nolint:errcheck // at worst a link is left in the temporary folder
+		defer os.RemoveAll(private)
 		err = os.Symlink(dataDir, filepath.Join(private, "data"))
 	}
 	if err != nil {
