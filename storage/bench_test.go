@@ -2,6 +2,7 @@ package storage
 
 import (
 	"encoding/binary"
+	"strconv"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -58,6 +59,32 @@ func BenchmarkFold(b *testing.B) {
 				}
 			}
 			deliver()
+		})
+	}
+}
+
+// BenchmarkFind looks up every nth key of an index that two updates have made.
+func BenchmarkFind(b *testing.B) {
+	const keys = 2_000_000
+	index, err := open(b, vfs.Default, b.TempDir()).Index("t")
+	require.NoError(b, err)
+	for _, step := range []int{1, 10} {
+		update := index.NewUpdate()
+		for n := 0; n < keys; n += step {
+			require.NoError(b, update.Put(key(n), Location{File: 1, Row: int64(n)}))
+		}
+		require.NoError(b, update.Commit(nil))
+	}
+	for _, step := range []int{1, 9, 99, 999} {
+		b.Run(strconv.Itoa(step), func(b *testing.B) {
+			reader, sought := index.NewReader(), key(0)
+			defer reader.Close()
+			for n := 0; b.Loop(); n = (n + step) % keys {
+				binary.BigEndian.PutUint64(sought, uint64(n))
+				if _, found, err := reader.Find(sought); !found {
+					b.Fatal(err)
+				}
+			}
 		})
 	}
 }

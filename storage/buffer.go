@@ -138,7 +138,7 @@ func (b *Buffer) put(set *Set, key change.Key, entry Entry) error {
 func (b *Buffer) count(set *Set, hash uint64, size int) error {
 	t := b.tallies[set.Space]
 	if t == nil {
-		t = &tally{sizes: map[uint64]uint32{}}
+		t = newTally(min(2*int(set.Rows), maxSampledKeys-b.sampled), 0)
 		b.tallies[set.Space] = t
 		err := b.store.scan(set.Space.appendPrefix(nil), func(key, value []byte) error {
 			b.sample(t, b.front.hash(set.Space, key), len(key)+len(value))
@@ -154,18 +154,20 @@ func (b *Buffer) count(set *Set, hash uint64, size int) error {
 }
 
 func (b *Buffer) sample(t *tally, hash uint64, size int) {
-	if b.sampled += t.set(hash, size); b.sampled > maxSampledKeys {
-		largest := slices.MaxFunc(slices.Collect(maps.Values(b.tallies)), func(x, y *tally) int {
-			return len(x.sizes) - len(y.sizes)
-		})
-		b.sampled -= largest.thin()
+	b.sampled -= t.keys
+	t.set(hash, int64(size))
+	if b.sampled += t.keys; b.sampled > maxSampledKeys {
+		largest := slices.MaxFunc(slices.Collect(maps.Values(b.tallies)), func(x, y *tally) int { return x.keys - y.keys })
+		b.sampled -= largest.keys
+		largest.thin()
+		b.sampled += largest.keys
 	}
 }
 
 // Seal frees the memory that writing to the set needed. Its entries stay.
 func (b *Buffer) Seal(set Set) {
 	if t := b.tallies[set.Space]; t != nil {
-		b.sampled -= len(t.sizes)
+		b.sampled -= t.keys
 		delete(b.tallies, set.Space)
 	}
 }

@@ -19,7 +19,7 @@ const leastSlots = 1 << 10
 
 func newFront(arenaBytes int) front {
 	return front{
-		run:   run{arena: make([]byte, 0, arenaBytes)},
+		run:   run{arena: makeHuge[byte](0, arenaBytes)},
 		slots: make([]uint64, leastSlots),
 		seed:  maphash.MakeSeed(),
 	}
@@ -71,7 +71,8 @@ func (f *front) put(space Space, key []byte, hash uint64, value []byte) (replace
 
 func (f *front) grow() {
 	old := f.slots
-	f.slots = make([]uint64, 2*len(old))
+	f.slots = makeHuge[uint64](2*len(old), 2*len(old))
+	f.items = append(makeHuge[item](0, max(len(old), len(f.items))+1), f.items...)
 	mask := uint64(len(f.slots) - 1)
 	for _, slot := range old {
 		if slot != 0 {
@@ -91,6 +92,6 @@ func (f *front) reset(arenaBytes int) {
 	}
 	f.run.reset()
 	if cap(f.arena) > arenaBytes {
-		f.arena = make([]byte, 0, arenaBytes)
+		f.arena = makeHuge[byte](0, arenaBytes)
 	}
 }

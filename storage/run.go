@@ -107,7 +107,7 @@ func (s *Store) writeTable(layout sstable.WriterOptions, write func(*sstable.Wri
 	if err != nil {
 		return "", err
 	}
-	layout.TableFormat = sstable.TableFormatPebblev4
+	layout.TableFormat = sstable.TableFormatPebblev6
 	layout.Compression = sstable.NoCompression
 	layout.DisableValueBlocks = true
 	w := sstable.NewWriter(objstorageprovider.NewFileWritable(file), layout)

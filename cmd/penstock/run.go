@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -29,6 +31,11 @@ at once, which loses nothing either.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
+			// The heap is a few large buffers with no pointers. Collecting it often
+			// costs little, and letting it double would double the footprint.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(30)
+			}
 			screen := newScreen(cmd.ErrOrStderr())
 			log, err := logs.logger(cmd, screen)
 			if err != nil {

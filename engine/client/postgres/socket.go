@@ -13,13 +13,20 @@ import (
 const (
 	shortReadBytes = 256 << 10
 	briefPause     = time.Millisecond
-	longPause      = 20 * time.Millisecond
+	longPause      = 40 * time.Millisecond
+
+	// A narrow window is soon full, and from then on the sender's kernel joins
+	// messages into whole packets, whatever its congestion control. Half of this
+	// stalls a loopback link, and any distance needs more.
+	narrowWindowBytes   = 128 << 10
+	loopbackPacketBytes = 60 << 10
 )
 
 // socket lies under TLS, and reads in gulps while a Wire uses it.
 type socket struct {
 	net.Conn
 	gulping bool
+	narrow  bool
 	short   bool   // the last read was
 	tuner   *tuner // nil to pause briefly always
 	// TLS asks for a record at a time, so its gulps wait in a buffer.
@@ -62,6 +69,9 @@ func (s *socket) gulp(p []byte) (int, error) {
 		s.tuner.observe(n, time.Now())
 		s.short = s.short || s.tuner.long && n < len(p)/2
 	}
+	if s.narrow { // no read is long, but one of less than a packet has caught up
+		s.short = n < min(loopbackPacketBytes, len(p))
+	}
 	return n, err
 }
 
@@ -79,7 +89,10 @@ func (s *socket) pause() {
 
 const (
 	tuningRound    = 200 * time.Millisecond
-	roundsPerTrial = 16
+	roundsPerTrial = 32
+	// Rounds are noisy, and the long pause is kinder to the server. So it is
+	// given up only where it stalls.
+	longBias = 2
 )
 
 // tuner chooses between the two pauses by trying both. During a long one the
@@ -99,7 +112,11 @@ func (t *tuner) observe(n int, now time.Time) {
 	if elapsed < tuningRound {
 		return
 	}
-	switch rate := float64(t.bytes) / elapsed.Seconds(); {
+	rate := float64(t.bytes) / elapsed.Seconds()
+	if t.long {
+		rate *= longBias
+	}
+	switch {
 	case !t.long && t.bytes < shortReadBytes:
 		t.busy = -1 // a trickle is passed on at once
 	case t.busy%roundsPerTrial == 0 || rate < t.otherRate:

@@ -63,8 +63,13 @@ func NewWire(ctx context.Context, conn *pgconn.PgConn, bufferBytes int) (*Wire, 
 // Tune is for a long stream of messages that the server sends one by one. It
 // lets the pause between gulps grow, where that proves faster.
 func (w *Wire) Tune() {
-	if _, tcp := w.socket.Conn.(*net.TCPConn); tcp {
-		w.socket.tuner = &tuner{began: time.Now()}
+	tcp, ok := w.socket.Conn.(*net.TCPConn)
+	if !ok {
+		return
+	}
+	w.socket.tuner = &tuner{began: time.Now()}
+	if tcp.RemoteAddr().(*net.TCPAddr).IP.IsLoopback() {
+		w.socket.narrow = tcp.SetReadBuffer(narrowWindowBytes) == nil
 	}
 }
 
