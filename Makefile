@@ -21,13 +21,13 @@ test:
 	@.ci/setup postgres
 	$(GOTEST) ./...
 
-# What `make test` leaves out: independent readers of the lake, and the oldest
-# and newest PostgreSQL.
+# What `make test` leaves out: independent readers of the lake, a mock of KMS,
+# and the oldest and newest PostgreSQL.
 test-all:
-	@.ci/setup postgres pyiceberg chdb postgres-14 postgres-18
-	$(GOTEST) -tags=all -run='^TestReaders' $(TAGGED)
+	@.ci/setup postgres pyiceberg chdb moto postgres-14 postgres-18
+	$(GOTEST) -tags=all -run='^Test(Readers|KMS)' $(TAGGED)
 	PENSTOCK_TEST_POSTGRES="$(CURDIR)/.tools/postgres-14/bin" $(GOTEST) ./engine/source/postgres/...
-	PENSTOCK_TEST_POSTGRES="$(CURDIR)/.tools/postgres-18/bin" $(GOTEST) ./engine/source/postgres/...
+	PENSTOCK_TEST_POSTGRES="$(CURDIR)/.tools/postgres-18/bin" $(GOTEST) ./engine/source/postgres/... ./engine
 
 lint:
 	@.ci/setup golangci-lint
@@ -43,5 +43,5 @@ fuzz:
 	@grep -ro --include='*_test.go' --exclude-dir='.?*' '^func Fuzz[A-Za-z0-9_]*' . | sort | \
 	while IFS=': ' read -r file _ target; do \
 		echo "$$target in $$file"; \
-		go test -run='^$$' -fuzz="^$$target\$$" -fuzztime=$(FUZZTIME) "$$(dirname "$$file")" || exit; \
+		go test -run='^$$' -fuzz="^$$target\$$" -fuzztime=$(FUZZTIME) -fuzzminimizetime=10x "$$(dirname "$$file")" || exit; \
 	done

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,30 +21,38 @@ type barrier struct {
 // advance moves the cursor to a position that lies between transactions.
 func (p *pipeline) advance(to change.Position) {
 	p.cursor.Position = append(p.cursor.Position[:0], to...)
-	if len(p.barriers) > 0 {
-		p.passBarriers()
-	}
+	p.passBarriers()
 }
 
 func (p *pipeline) passBarriers() {
-	p.barriers = slices.DeleteFunc(p.barriers, func(b *barrier) bool {
-		reached := p.source.Reached(p.cursor.Position, b.at)
-		if reached {
-			b.work()
-			p.notify()
-		}
-		return reached
-	})
+	for len(p.barriers) > 0 && p.source.Reached(p.cursor.Position, p.barriers[0].at) {
+		next := p.barriers[0]
+		p.barriers = p.barriers[1:]
+		next.work()
+		p.notify()
+	}
 }
 
 // raise sets a barrier. The caller holds p.mu, and then calls wait without it.
 func (p *pipeline) raise(at change.Position, work func()) (wait func(context.Context) error) {
 	b := &barrier{at, work}
-	p.barriers = append(p.barriers, b)
+	place := len(p.barriers)
+	for place > 0 && !p.source.Reached(at, p.barriers[place-1].at) {
+		place--
+	}
+	p.barriers = slices.Insert(p.barriers, place, b)
 	p.folder.send()
 	return func(ctx context.Context) error {
 		defer p.locked(func() { p.barriers = slices.DeleteFunc(p.barriers, func(other *barrier) bool { return other == b }) })
-		return p.await(ctx, func() bool { return !slices.Contains(p.barriers, b) })
+		var stuck error
+		err := p.await(ctx, func() bool {
+			waiting := slices.Contains(p.barriers, b)
+			if waiting && !p.copyWaits && !p.source.Reached(p.cursor.Position, at) {
+				stuck = p.room.stuck
+			}
+			return !waiting || stuck != nil
+		})
+		return cmp.Or(err, stuck)
 	}
 }
 

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"time"
@@ -16,7 +15,8 @@ import (
 // no protected value reaches the disk, and hands records to the journal.
 type capture struct {
 	journal *journal
-	rules   map[change.TableName]transform.Rules
+	// prepare says how to capture rows of a layout.
+	prepare func(Layout) (handling, *transform.Plan, error)
 	// waitForRoom blocks while the buffer is at its disk limit.
 	waitForRoom func() error
 	// onCommit is called at the first commit, which shows that the stream works.
@@ -73,18 +73,9 @@ func (c *capture) handedOver(err error) error {
 }
 
 func (c *capture) Table(layout Layout) (TableReceiver, error) {
-	rules, selected := c.rules[layout.Name]
-	if !selected {
-		return nil, fmt.Errorf("the source sent table %s, which is not selected", layout.Name)
-	}
 	c.layouts++
-	t := &tableCapture{capture: c, problem: layout.Problem, layout: tableLayout{
-		Name: layout.Name, Number: c.layouts, Source: layout.Schema, Unsure: layout.Unsure,
-		handling: handlingOf(rules.Table),
-	}}
-	if t.problem == nil {
-		t.plan, t.problem = rules.Compile(layout.Schema)
-	}
+	t := &tableCapture{capture: c, layout: tableLayout{Name: layout.Name, Number: c.layouts, Source: layout.Schema, Unsure: layout.Unsure}}
+	t.layout.handling, t.plan, t.problem = c.prepare(layout)
 	return t, t.announce()
 }
 
@@ -164,69 +155,4 @@ func (t *tableCapture) encode(r *record, c change.Change) (err error) {
 
 func keyProblem(err error) error {
 	return problem.New("%w", err).Remedy("list the column under as_text")
-}
-
-// keepStreaming reads the source until ctx ends, and reconnects when it must.
-func (p *pipeline) keepStreaming(ctx context.Context) error {
-	for {
-		err := p.stream(ctx)
-		switch {
-		case ctx.Err() != nil:
-			return nil
-		case err == nil:
-			continue
-		case problem.Is(err) || p.isGap(err):
-			return err
-		}
-		var failures int
-		p.locked(func() {
-			p.streamFailures++
-			p.streamError, failures = err, p.streamFailures
-		})
-		if p.once && failures >= onceAttempts {
-			return fmt.Errorf("source: %w", err)
-		}
-		p.log.Warn("the stream broke; reconnecting", "error", err)
-		sleep(ctx, backoff(failures, 10*time.Second))
-	}
-}
-
-// stream runs one stream. It returns nil if it was interrupted on purpose.
-func (p *pipeline) stream(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	ended := make(chan struct{})
-	defer close(ended)
-	defer cancel()
-
-	receiver := &capture{journal: p.journal, rules: map[change.TableName]transform.Rules{}}
-	receiver.waitForRoom = func() error { return p.waitForRoom(ctx) }
-	receiver.onCommit = func() (err error) {
-		p.locked(func() {
-			p.streamWorked, p.streamError, p.streamFailures = true, nil, 0
-			err = p.endAccepting()
-		})
-		return err
-	}
-	var selections []Selection
-	p.locked(func() {
-		p.interruptStream = func() { cancel(); <-ended }
-		for _, t := range p.tables {
-			if t.streamed = t.wantsChanges(); t.streamed {
-				selections = append(selections, t.selection())
-				receiver.rules[t.name] = p.rules(t.settings)
-			}
-		}
-	})
-
-	var err error
-	if receiver.position, err = p.journal.resume(); err != nil {
-		return diskProblem(err)
-	}
-	if err = p.checkServer(ctx); err == nil {
-		err = p.source.Stream(ctx, bytes.Clone(receiver.position), selections, receiver)
-	}
-	if ctx.Err() != nil {
-		return nil
-	}
-	return err
 }

@@ -115,8 +115,7 @@ func (c *carrier) carry(old change.Row) (change.Row, error) {
 		return nil, err
 	}
 
-	flag := c.from.WithID(transform.DeleteID)
-	newlyDeleted := c.marksDeletion && (flag < 0 || c.old[flag].State != change.Value || c.old[flag].Bytes[0] == 0)
+	newlyDeleted := c.marksDeletion && !isFlaggedDeleted(c.from, old)
 	c.projection.apply(row).Split(c.cells)
 	c.row = c.row[:0]
 	for n, i := range c.direct {

@@ -50,6 +50,7 @@ func (p *pipeline) command(action Action, tables []*table, all bool) (err error)
 	p.locked(func() {
 		for _, t := range tables {
 			t.ask(action)
+			t.ledger.Exposing = action == Resync && !all && t.ledger.Exposed
 			if p.surveyed {
 				p.obey(t)
 			}
@@ -59,6 +60,7 @@ func (p *pipeline) command(action Action, tables []*table, all bool) (err error)
 			err = p.saveIdentity()
 		}
 		err = errors.Join(err, p.saveLedgers(tables...))
+		p.room.stuck = nil // until it is looked at again
 		p.surveyor.send()
 		p.folder.send()
 	})

@@ -125,9 +125,12 @@ const copySequences = 1 << 36
 
 func (p *pipeline) beginCopy(t *table, snapshot Snapshot, plan CopyPlan, schema change.Schema) *copyJob {
 	f := &t.folded
+	if !f.Gap {
+		p.checkDrift(t, plan.SourceTable, schema)
+	}
 	p.sealChanges(t, ByRequest)
 	job := &copyJob{p: p, t: t, snapshot: snapshot, source: plan.Schema, replica: t.ledger.Replica, earlier: f.Sealed}
-	historyGap := t.settings.History && t.ledger.History.Exists() && (f.Gap || !f.Shaping.History)
+	historyGap := f.Gap || !f.Shaping.History
 	if job.resumed = p.canResume(t, plan); job.resumed {
 		job.progress = t.progress
 		p.log.Info("resuming the copy", "table", t.name.String())
@@ -152,19 +155,21 @@ func (p *pipeline) beginCopy(t *table, snapshot Snapshot, plan CopyPlan, schema 
 	return job
 }
 
+// maxOverlap bounds the batches that a copy which keeps failing may gather.
+const maxOverlap = 64
+
 // canResume reports whether the chunks loaded under an earlier snapshot still
 // serve. They do if each row that has changed since can be named by its key,
 // and found by it at the source.
 func (p *pipeline) canResume(t *table, plan CopyPlan) bool {
 	f, earlier := &t.folded, t.progress
-	if earlier == nil || earlier.Copy != f.Copy || f.Stale != "" || len(plan.Schema.Key) == 0 ||
+	if earlier == nil || earlier.Copy != f.Copy || f.Stale != "" || len(plan.Schema.Key) == 0 || len(f.Sealed) > maxOverlap ||
 		t.settings.History || t.keepsRows() && t.ledger.Replica.Exists() {
 		return false
 	}
 	rules, err := p.rules(t.settings).Compile(plan.Schema)
 	return err == nil && rules.KeyIsSources() &&
 		plan.Placement == earlier.Plan.Placement && plan.Schema.Equal(earlier.Plan.Schema) &&
-		p.source.Drift(f.Account, plan.SourceTable) == "" &&
 		!slices.ContainsFunc(f.Sealed, func(b batch) bool { return b.Copy == f.Copy && b.Truncated })
 }
 

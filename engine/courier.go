@@ -66,12 +66,13 @@ func (p *pipeline) nextStep(t *table) step {
 	f := &t.folded
 	sealed := slices.DeleteFunc(slices.Clone(f.Sealed), func(b batch) bool { return b.Sequence > p.recorded.Sequence })
 	owed := slices.IndexFunc(sealed, func(b batch) bool { return t.replicaTakes(b) || t.historyTakes(b) })
+	superseded := slices.DeleteFunc(slices.Clone(sealed), func(b batch) bool { return f.Stale == "" && b.Copy == f.Copy })
 	switch {
 	case t.copy != nil:
 		return t.copy.run
-	case f.Stale != "" && owed < 0 && len(sealed) > 0 && !t.dirty && !t.irreplaceable():
+	case owed < 0 && len(superseded) > 0 && !t.irreplaceable():
 		return func(context.Context) error {
-			return p.finish(t, func() { t.ledger.Through = sealed[len(sealed)-1].Sequence })
+			return p.finish(t, func() { t.ledger.Through = superseded[len(superseded)-1].Sequence })
 		}
 	case !t.flowing() || time.Now().Before(t.retryAt):
 		return nil
@@ -140,7 +141,13 @@ func (p *pipeline) finish(t *table, update func()) (err error) {
 		update()
 		spaces = t.takeFinished()
 		p.checkShape(t)
-		err = p.saveLedgers(t)
+		// What the ledger forgets may be the only reason for a new copy or a gap.
+		if p.mustRecord && p.buffer != nil {
+			err = diskProblem(p.record())
+		}
+		if err == nil {
+			err = p.saveLedgers(t)
+		}
 	})
 	if err != nil {
 		return err
@@ -232,8 +239,10 @@ func (p *pipeline) verifyHistory(t *table, found Checkpoint) {
 	known := t.ledger.History
 	t.ledger.History = found
 	switch {
-	case known.Exists() && !found.Exists():
-		p.markStale(t, "its history table is gone")
+	case !found.Exists():
+		if t.published() {
+			p.markStale(t, "its history table is missing")
+		}
 	case found.Sequence < known.Sequence || found.Copy == "" && known.Copy != "":
 		p.log.Error("the history table was rolled back or written by something else; it will record a gap", "table", t.name.String())
 		p.logGap(t)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 
 	"penstock/engine/config"
 	"penstock/engine/problem"
+	"penstock/engine/transform"
 	"penstock/formats/change"
 )
 
@@ -57,7 +59,7 @@ func (d *delivery) run(ctx context.Context) error {
 			return err
 		}
 	}
-	return d.p.couriers.do(ctx, func() error {
+	return d.slots(b).do(ctx, func() error {
 		started := time.Now()
 		rows, err := d.read(ctx, len(d.batches)-1)
 		if err != nil {
@@ -76,6 +78,19 @@ func (d *delivery) run(ctx context.Context) error {
 			"took", time.Since(started).Round(time.Millisecond))
 		return nil
 	})
+}
+
+// slots keeps deliveries that take long from being in the way of the others.
+func (d *delivery) slots(b batch) slots {
+	const largeBytes = 32 << 20
+	switch {
+	case d.settings.Backfill.Method == noBackfill && b.Rows.Partial:
+		return d.p.copiers // it may wait for a snapshot
+	case b.Rows.Bytes+b.Log.Bytes >= largeBytes:
+		return d.p.largeDeliveries
+	default:
+		return d.p.smallDeliveries
+	}
 }
 
 // checkChange reports whether the replica may take a batch that changes its
@@ -120,12 +135,15 @@ func (d *delivery) apply(ctx context.Context, rows *batchReader, to Checkpoint) 
 		From: d.replica, To: to, Replace: b.Truncated, Bad: d.p.badValue(d.t, to.Schema),
 		Changes: func(yield func(change.Key, change.Row) error) error {
 			return rows.each(b.Rows.Space, func(key change.Key, row change.Row, whole bool) error {
-				if !whole && !uncopied {
+				switch {
+				case whole:
+				case !uncopied:
 					return errNoBase
-				}
-				if !whole { // the source has deleted it too
+				case isFlaggedDeleted(rows.schema, row):
 					blanked = blanked[:0].AppendFilled(row, nil)
 					row = blanked
+				default: // the source has lost the key since, so a later change deletes or moves the row
+					row = nil
 				}
 				return yield(key, projection.apply(row))
 			})
@@ -142,6 +160,11 @@ func (d *delivery) apply(ctx context.Context, rows *batchReader, to Checkpoint) 
 		return fmt.Errorf("destination: %w", err)
 	}
 	return d.p.finish(d.t, func() { d.p.landed(d.t, to) })
+}
+
+func isFlaggedDeleted(schema change.Schema, row change.Row) bool {
+	i := schema.WithID(transform.DeleteID)
+	return i >= 0 && bytes.Equal(row.Cell(i).Bytes, []byte{1})
 }
 
 // badValue applies a table's on_bad_value setting to rows of the schema.
@@ -161,8 +184,11 @@ func (p *pipeline) badValue(t *table, schema change.Schema) BadValue {
 				"so_far", t.nulledValues.Load())
 			return nil
 		}
-		return problem.New("%s: %s", where, reason).
-			Remedy(`list the column under as_text to carry it as text, or set on_bad_value: "null"`)
+		remedy := `list the column under as_text to carry it as text, or set on_bad_value: "null"`
+		if t.settings.History || t.keepsRows() {
+			remedy = `set on_bad_value: "null", which alone frees history and kept rows; as_text carries later values as text`
+		}
+		return problem.New("%s: %s", where, reason).Remedy("%s", remedy)
 	}
 }
 

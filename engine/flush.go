@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"penstock/engine/problem"
@@ -46,12 +48,20 @@ func (p *pipeline) flush(ctx context.Context) error {
 		}
 		for _, t := range p.sorted() {
 			if err := p.trouble(t); err != nil && t.flowing() && !t.ignored() {
-				troubles = append(troubles, problem.WithState(fmt.Errorf("table %s: %w", t.name, err), t.stateOfData()))
+				troubles = append(troubles, problem.WithState(t.about(err), t.stateOfData()))
 			}
 		}
 		return true
 	})
 	return errors.Join(append(troubles, err)...)
+}
+
+// about makes an error name the table, once.
+func (t *table) about(err error) error {
+	if err == nil || slices.Contains(strings.Fields(err.Error()), t.name.String()) {
+		return err
+	}
+	return fmt.Errorf("table %s: %w", t.name, err)
 }
 
 func (t *table) retryNow() {

@@ -22,7 +22,8 @@ type cursor struct {
 }
 
 // keepFolding folds the log into batches as it is synced, and seals them as
-// their rules say. It alone moves the cursor and writes records.
+// their rules say. It alone moves the cursor, and holds p.mu for a whole frame,
+// so whoever else holds p.mu may record.
 func (p *pipeline) keepFolding(ctx context.Context) error {
 	for {
 		p.mu.Lock()

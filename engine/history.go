@@ -41,8 +41,8 @@ func (p *pipeline) logEvent(t *table, op change.Op, at times, entry storage.Entr
 }
 
 func (p *pipeline) logGap(t *table) {
-	if t.folded.Gap {
-		return // the next copy logs it
+	if t.folded.Gap || !t.settings.History || !t.ledger.History.Exists() {
+		return // after a Gap, the next copy logs it
 	}
 	p.adopt(t, t.folded.Schema)
 	p.touch(t)

@@ -161,7 +161,7 @@ func (j *copyJob) widen(schema change.Schema) (wide change.Schema, err error) {
 // copyRules are a table's rules for rows that do not pass through the buffer.
 func (p *pipeline) copyRules(t *table) transform.Rules {
 	rules := p.rules(t.settings)
-	rules.Table.Compress = nil
+	rules.Direct = true
 	return rules
 }
 

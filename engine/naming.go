@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"penstock/engine/config"
 	"penstock/engine/problem"
 	"penstock/engine/transform"
 	"penstock/formats/change"
@@ -37,27 +38,33 @@ func (n Naming) fold(name string) string {
 }
 
 // collisions says which tables cannot have their names at the destination. Of
-// two that want one name, a table that has been copied keeps it.
-func (p *pipeline) collisions(tables []*table) map[*table]error {
+// two that want one name, a table that has been copied keeps it. So does one of
+// another lane, since it may have been.
+func (p *pipeline) collisions(chosen []config.Selected) map[change.TableName]error {
 	naming := p.sink.Naming()
-	refused, holders := map[*table]error{}, map[change.TableName]*table{}
-	isNew := func(t *table) bool { return t.folded.Shaping.Destination != t.ledger.Destination }
-	for _, t := range slices.Concat(slices.DeleteFunc(slices.Clone(tables), isNew), tables) {
-		names := []change.TableName{t.ledger.Destination}
-		if t.settings.History {
-			names = append(names, historyName(t.ledger.Destination))
+	refused, holders := map[change.TableName]error{}, map[change.TableName]change.TableName{}
+	destination := func(c config.Selected) change.TableName { return p.destinationName(c.Name, c.Table.Alias) }
+	ours := func(c config.Selected) bool { return dedicatedEntry(c.Table) == p.entry }
+	isNew := func(c config.Selected) bool {
+		t := p.tables[c.Name]
+		return t == nil || t.folded.Shaping.Destination != destination(c)
+	}
+	for _, c := range slices.Concat(slices.DeleteFunc(slices.Clone(chosen), ours), slices.DeleteFunc(slices.Clone(chosen), isNew), chosen) {
+		names := []change.TableName{destination(c)}
+		if c.Table.History {
+			names = append(names, historyName(names[0]))
 		}
 		for _, name := range names {
 			folded := change.TableName{Schema: naming.fold(name.Schema), Table: naming.fold(name.Table)}
-			switch holder := holders[folded]; {
+			switch holder, held := holders[folded]; {
 			case len(name.Table) > naming.MaxTableBytes:
-				refused[t] = problem.Usage("its destination name %s is longer than %d bytes", name, naming.MaxTableBytes).
+				refused[c.Name] = problem.Usage("its destination name %s is longer than %d bytes", name, naming.MaxTableBytes).
 					Remedy("give it a shorter alias")
-			case holder != nil && holder != t:
-				refused[t] = problem.Usage("it and %s would both be written to %s", holder.name, name).
+			case held && holder != c.Name:
+				refused[c.Name] = problem.Usage("it and %s would both be written to %s", holder, name).
 					Remedy("give one of them an alias, or set destination.mirror_schemas")
 			default:
-				holders[folded] = t
+				holders[folded] = c.Name
 			}
 		}
 	}

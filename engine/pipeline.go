@@ -83,8 +83,8 @@ type pipeline struct {
 	byLayout         map[uint32]*table
 	touched          []*table
 	garbage          []storage.Space
-	barriers         []*barrier
-	copyWaits        bool // for the stream to reach its snapshot
+	barriers         []*barrier // in the order of their positions
+	copyWaits        bool       // for the stream to reach its snapshot
 	delay            delay
 	demand           demand
 	scratch          []byte
@@ -109,6 +109,7 @@ func openPipeline(l lane, cfg *config.Config, files vfs.FS, log *slog.Logger) (*
 		lane: l, config: cfg, log: log, files: files, store: store,
 		folder: newWakeup(), surveyor: newWakeup(), changed: make(chan struct{}),
 		tables: map[change.TableName]*table{}, byLayout: map[uint32]*table{},
+		identity: identity{Hidden: map[string]hiddenColumn{}},
 	}
 	if err := p.load(); err != nil {
 		return nil, errors.Join(diskProblem(err), store.Close())
@@ -118,13 +119,14 @@ func openPipeline(l lane, cfg *config.Config, files vfs.FS, log *slog.Logger) (*
 
 // limits are shared by all the pipelines of an engine.
 type limits struct {
-	copiers  slots
-	couriers slots
-	copyRate *rate.Limiter // nil for none
+	copiers                          slots
+	largeDeliveries, smallDeliveries slots
+	copyRate                         *rate.Limiter // nil for none
 }
 
 func newLimits(backfill config.Backfill) limits {
-	l := limits{copiers: make(slots, backfill.Connections), couriers: make(slots, max(2, runtime.GOMAXPROCS(0)))}
+	cores := max(2, runtime.GOMAXPROCS(0))
+	l := limits{copiers: make(slots, backfill.Connections), largeDeliveries: make(slots, cores), smallDeliveries: make(slots, cores)}
 	if backfill.BytesPerSecond > 0 {
 		l.copyRate = rate.NewLimiter(rate.Limit(backfill.BytesPerSecond), paceBytes)
 	}
@@ -231,7 +233,7 @@ func (p *pipeline) runSession(ctx context.Context) error {
 
 	p.journal = newJournal(p.wal, p.cursor.Position, p.folder.send)
 	p.locked(func() {
-		p.session, p.streamWorked = s, false
+		p.session, p.streamWorked, p.barriers = s, false, nil
 		p.hireCouriers()
 	})
 	for _, write := range []func(context.Context) error{p.journal.keepSyncing, p.keepFolding} {

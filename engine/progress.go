@@ -115,7 +115,7 @@ func (p *pipeline) newPublication(t *table) *publication {
 }
 
 func (pub *publication) run(ctx context.Context) error {
-	err := pub.p.couriers.do(ctx, func() error { return pub.publish(ctx) })
+	err := pub.p.smallDeliveries.do(ctx, func() error { return pub.publish(ctx) })
 	if errors.Is(err, ErrStale) {
 		pub.p.locked(func() { pub.p.markStale(pub.t, "the destination changed while it was being copied") })
 	}

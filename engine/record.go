@@ -58,7 +58,11 @@ type handling struct {
 	History     bool `json:"history,omitempty"`
 	SkipDeletes bool `json:"skip_deletes,omitempty"`
 	SoftDelete  bool `json:"soft_delete,omitempty"`
+	Uncopied    bool `json:"uncopied,omitempty"` // `backfill: {method: none}`
 }
+
+// keepsRows says that a new copy keeps rows that it does not bring itself.
+func (h handling) keepsRows() bool { return h.SkipDeletes || h.SoftDelete || h.Uncopied }
 
 func (r *record) appendTo(frame []byte) []byte {
 	frame = binary.AppendUvarint(append(frame, byte(r.kind)), uint64(r.layout))

@@ -300,3 +300,19 @@ func TestOneProcessADataDirectory(t *testing.T) {
 	_, err := engine.Open(r.options())
 	require.ErrorIs(t, err, engine.ErrLocked)
 }
+
+func TestMissingGrants(t *testing.T) {
+	r := newRig(t, partitionedT+"CREATE PUBLICATION cdc FOR TABLE t WITH (publish_via_partition_root)", "")
+	reader := r.db.Name + "_reader"
+	r.exec("CREATE ROLE " + reader + " LOGIN REPLICATION")
+	r.settings = fmt.Sprintf("source: {url: '%s?user=%s', publication: cdc}", r.db.URL, reader)
+	r.refuses("may not read", "GRANT SELECT")
+	r.exec("GRANT SELECT ON ALL TABLES IN SCHEMA public TO " + reader)
+	r.sync()
+
+	// A new partition has no grant, and its changes need none.
+	r.exec("CREATE TABLE t3 PARTITION OF t FOR VALUES IN (3)", "INSERT INTO t VALUES (3, 3)")
+	r.sync()
+	r.same("t")
+	require.Equal(t, 1, r.copies("t"))
+}

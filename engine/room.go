@@ -4,12 +4,14 @@ import (
 	"context"
 	"sync/atomic"
 	"time"
+
+	"penstock/engine/problem"
 )
 
 // room is the buffer's standing against its disk limit.
 type room struct {
-	full    atomic.Bool // reading waits
-	alerted bool
+	full  atomic.Bool // reading waits
+	stuck error       // and will until a person acts
 }
 
 // keepRoom holds the buffer to its disk limit. Reading waits only while that
@@ -26,7 +28,13 @@ func (p *pipeline) keepRoom(ctx context.Context) error {
 		}
 		full := limit > 0 && used > limit
 		if full || p.room.full.Load() {
-			p.locked(func() { p.room.full.Store(full && p.makeRoom(limit)) })
+			p.locked(func() {
+				alerted := p.room.stuck != nil
+				p.room.stuck = nil
+				if p.room.full.Store(full && p.makeRoom(limit)); p.room.stuck != nil && !alerted {
+					p.log.Error("reading waits, so the source keeps its log", "error", problem.Line(p.room.stuck))
+				}
+			})
 		}
 		// Even the fastest source takes this long to use up what is left.
 		const fastestBytesPerMillisecond = 1 << 20
@@ -74,10 +82,9 @@ func (p *pipeline) makeRoom(limit int64) (wait bool) {
 		p.markStale(largest, "the buffer reached its disk limit, and the table's held changes were discarded")
 	case irreplaceable == nil:
 		return false
-	case !p.room.alerted:
-		p.room.alerted = true
-		p.log.Error("the buffer is at its disk limit with changes that a copy cannot bring back, so the source keeps its log",
-			"table", irreplaceable.name.String(), "try", "stream or repair the table, or raise buffer.disk")
+	default:
+		p.room.stuck = problem.New("the buffer is at its disk limit with changes of %s that a copy cannot bring back", irreplaceable.name).
+			Remedy("stream or repair that table, or raise buffer.disk")
 	}
 	return true
 }

@@ -200,6 +200,8 @@ func TestNames(t *testing.T) {
 		CREATE TABLE accounting_foo (id int PRIMARY KEY); INSERT INTO accounting.foo VALUES (1)`
 	r := newRig(t, setup, "")
 	r.refuses("would both be written to public.accounting_foo", "alias")
+	r.settings = "tables: [{name: accounting.foo, dedicated: true}, {name: accounting_foo}]"
+	r.refuses("would both be written to public.accounting_foo", "alias")
 	r.settings = "tables: [{name: foo, history: true}, {name: accounting_foo, alias: foo__history}]"
 	r.refuses("would both be written to public.foo__history", "alias")
 	r.settings = "tables: [{name: foo, alias: " + strings.Repeat("a", 250) + ", history: true}]"
@@ -398,4 +400,65 @@ func TestHistorySaysWhichCellsItCouldNotFill(t *testing.T) {
 	r.sync()
 	r.same("t")
 	require.Equal(t, []string{`r a3000 \N`, `u \N {big}`}, r.history("big", "__cdc_unchanged"))
+}
+
+func TestRenamesDoNotExposeProtectedColumns(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ rule, ddl, table string }{
+		{"hash: [email]", "ALTER TABLE t RENAME email TO old; ALTER TABLE t ADD email text", "t"},
+		{"include: [id, name]", "ALTER TABLE t RENAME name TO x; ALTER TABLE t RENAME email TO name", "t"},
+		{"exclude: [email]", "ALTER TABLE t RENAME TO old; CREATE TABLE t (LIKE old INCLUDING ALL)", "old"},
+	} {
+		t.Run(c.rule, func(t *testing.T) {
+			r := newRig(t, "CREATE TABLE t (id int PRIMARY KEY, name text, email text); INSERT INTO t VALUES (1, 'a', 'secret')",
+				"tables: [{name: t, "+c.rule+"}, {name: '*'}]")
+			r.sync()
+			r.exec(c.ddl, "UPDATE "+c.table+" SET id = 2")
+			r.refuses("before a rename", "penstock table resync")
+			r.command(engine.Resync)
+			r.refuses("before a rename", "penstock table resync")
+			require.Empty(t, r.search("secret"))
+			require.NotContains(t, fmt.Sprint(r.rows("t")), "secret")
+
+			r.command(engine.Resync, c.table)
+			r.sync()
+			require.Contains(t, fmt.Sprint(r.rows(c.table)), "secret")
+		})
+	}
+}
+
+func TestMisspeltFlattenedNameIsRefused(t *testing.T) {
+	r := newRig(t, people, "tables: [{name: t, flatten: true, hash: [doc__adress__city]}]")
+	r.refuses(`"doc__address__city", which has none`, "correct the rule")
+	r.settings = "tables: [{name: t, flatten: true, hash: [doc__adress__city], compress: [doc__address__city]}]"
+	r.sync()
+}
+
+func TestColumnsThatAreLeftOutCauseNoCopy(t *testing.T) {
+	r := newRig(t, filledT, "tables: [{name: t, include: [id, n]}]")
+	r.sync()
+	r.exec("ALTER TABLE t ADD flag bool DEFAULT false", "UPDATE t SET n = 1")
+	r.sync()
+	r.holds("t", "SELECT id, n FROM t")
+	require.Equal(t, 1, r.copies("t"))
+}
+
+func TestHistoryRecordsMissedChanges(t *testing.T) {
+	r := newRig(t, tableT+"INSERT INTO t VALUES (1, 0, large('a'))", "defaults: {history: true}")
+	r.sync()
+	r.exec("ALTER PUBLICATION "+r.slot()+" DROP TABLE t", "UPDATE t SET big = large('b')", "ALTER PUBLICATION "+r.slot()+" ADD TABLE t", "UPDATE t SET n = 1")
+	r.sync()
+	r.same("t")
+	require.Equal(t, []string{`r a3000 \N`, `g \N \N`, `u \N {big}`}, r.history("big", "__cdc_unchanged"))
+}
+
+func TestRemovedHistoryStartsAgain(t *testing.T) {
+	r := newRig(t, tableT+"INSERT INTO t VALUES (1)", "defaults: {history: true}")
+	r.sync()
+	r.remove("lake/public/t__history")
+	r.settings += "\ntables: [t, missing]"
+	r.refuses("missing", "")
+	r.settings = "defaults: {history: true}"
+	r.sync()
+	require.Equal(t, []string{"r 1"}, r.history("id"))
 }

@@ -20,9 +20,9 @@ var ErrOtherHistory = errors.New("the source is not the one that was being read"
 // to, and again after a connection broke. Its methods are safe for concurrent
 // use. Errors that will not pass by themselves are problem.Errors.
 type Source interface {
-	// Check reports all that keeps the source from being read, and changes
-	// nothing.
-	Check(ctx context.Context, tables []Selection) []error
+	// Check reports all that keeps the server from being read, and changes
+	// nothing. Describe tells of each table.
+	Check(ctx context.Context) []error
 	// Inspect describes the server, and this pipeline's stream on it.
 	Inspect(ctx context.Context) (Server, error)
 	// List names the tables that users may select.
@@ -30,9 +30,8 @@ type Source interface {
 	// Describe reads the catalog's account of tables, one for each selection.
 	// It is polled, so it is cheap and waits for no lock.
 	Describe(ctx context.Context, tables []Selection) ([]SourceTable, error)
-	// Drift compares two accounts of a table. If rows may have changed between
-	// them without events, it returns the reason for a new copy.
-	Drift(before, after SourceTable) string
+	// Drift compares two accounts of a table, in the columns that the later has.
+	Drift(before, after SourceTable) Drift
 
 	// Capture makes the source record the changes of these tables and of no
 	// others. None of them has a SourceTable.Problem.
@@ -96,6 +95,18 @@ type SourceTable struct {
 	// Problem says why the table cannot be captured. It is gone, for example,
 	// or has no usable key.
 	Problem error `json:"-"`
+	// Unfit says that the Problem lies in what the table is, not in a grant or a
+	// setting. A pattern passes such a table over.
+	Unfit bool `json:"-"`
+	// Unreadable says why it cannot be copied, though it can be streamed.
+	Unreadable error `json:"-"`
+}
+
+// Drift is how a table's rows may have changed without events. It is zero if
+// they have not.
+type Drift struct {
+	Reason string
+	Missed bool // rows were written, not just given another shape
 }
 
 // A Receiver takes a stream. One goroutine calls it, except for Durable. It

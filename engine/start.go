@@ -95,20 +95,22 @@ func (p *pipeline) examine(ctx context.Context) (Server, []error) {
 		return server, append(problems, err)
 	}
 
-	var usable []Selection
 	var active []*table
 	p.locked(func() {
 		for _, t := range p.sorted() {
 			switch {
 			case !t.active():
 			case t.unusable == nil:
-				usable, active = append(usable, t.selection()), append(active, t)
+				active = append(active, t)
 			case t.folded.Copy == "" && !t.ignored():
-				report("table "+t.name.String(), t.unusable)
+				problems = append(problems, t.about(t.unusable))
+				if !errors.Is(t.unusable, t.unreadable) {
+					report("source", t.unreadable)
+				}
 			}
 		}
 	})
-	report("source", p.source.Check(ctx, usable)...)
+	report("source", p.source.Check(ctx)...)
 	if !destinationWorks {
 		return server, problems
 	}
@@ -123,8 +125,8 @@ func (p *pipeline) examine(ctx context.Context) (Server, []error) {
 	}
 	_ = group.Wait()
 	for i, t := range active {
-		if t.folded.Copy == "" {
-			report("table "+t.name.String(), failures[i])
+		if t.folded.Copy == "" && failures[i] != nil {
+			problems = append(problems, t.about(failures[i]))
 		}
 	}
 	if err := p.checkSecrets(); err != nil {

@@ -34,10 +34,11 @@ func storedName(name change.TableName) string { return name.Schema + "\x00" + na
 
 // identity is what a data directory belongs to.
 type identity struct {
-	Name          string  `json:"name"`
-	Source        string  `json:"source,omitempty"` // set before the source's stream is made
-	DefaultSchema string  `json:"default_schema,omitempty"`
-	Secrets       secrets `json:"fingerprints"`
+	Name          string                  `json:"name"`
+	Source        string                  `json:"source,omitempty"` // set before the source's stream is made
+	DefaultSchema string                  `json:"default_schema,omitempty"`
+	Secrets       secrets                 `json:"fingerprints"`
+	Hidden        map[string]hiddenColumn `json:"hidden,omitempty"` // by ID
 	// Accepting says that a person has accepted a changed source or secret.
 	Accepting bool `json:"accepting,omitempty"`
 }

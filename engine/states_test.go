@@ -126,6 +126,9 @@ func TestDiskLimit(t *testing.T) {
 			}
 			alert := map[bool]string{false: "held changes were discarded", true: "cannot bring back"}[history]
 			r.eventually("the limit is met", func() bool { return strings.Contains(r.logs.String(), alert) })
+			if history {
+				require.ErrorContains(t, r.trySync(), "disk limit")
+			}
 			r.command(engine.Stream, "t")
 			r.sync()
 			r.same("t")
@@ -178,4 +181,32 @@ func TestDedicated(t *testing.T) {
 	r.command(engine.Stream, "t")
 	step("", "1")
 	require.Equal(t, "rrruuuguuuguuu", strings.Join(r.history(), ""))
+}
+
+func TestHeldHistoryKeepsItsTableFromMoving(t *testing.T) {
+	r := newRig(t, filledT, "defaults: {history: true}")
+	r.sync()
+	r.command(engine.Pause, "t")
+	r.exec("UPDATE t SET n = 1")
+	r.sync()
+	for _, move := range []string{"dedicated: true", "alias: other"} {
+		r.settings = "tables: [{name: t, history: true, " + move + "}]"
+		r.refuses("cannot bring back", "earlier config")
+	}
+	r.settings = "defaults: {history: true}"
+	r.command(engine.Stream, "t")
+	r.sync()
+	require.Equal(t, "rrruuu", strings.Join(r.history(), ""))
+}
+
+func TestLockedTableKeepsNoOtherFromBeingCopied(t *testing.T) {
+	r := newLoneRig(t, twoTables, "")
+	locker := r.db.Connect(t)
+	_, err := locker.Exec(t.Context(), "BEGIN; LOCK t IN SHARE UPDATE EXCLUSIVE MODE")
+	require.NoError(t, err)
+	r.start()
+	r.eventually("the other is copied", func() bool { return r.copies("u") == 1 })
+	require.NoError(t, locker.Close(t.Context()))
+	r.sync()
+	r.same("t", "u")
 }

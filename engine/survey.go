@@ -2,12 +2,11 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
-	"penstock/engine/config"
 	"penstock/engine/problem"
 	"penstock/formats/change"
 )
@@ -59,8 +58,9 @@ func (p *pipeline) survey(ctx context.Context) (later []func(), err error) {
 	var tables []*table
 	var selections []Selection
 	var epochs []int
+	var collisions map[change.TableName]error
 	p.locked(func() {
-		if err = p.selectTables(names); err != nil {
+		if collisions, err = p.selectTables(names); err != nil {
 			return
 		}
 		for _, t := range p.sorted() {
@@ -77,102 +77,35 @@ func (p *pipeline) survey(ctx context.Context) (later []func(), err error) {
 		return nil, fmt.Errorf("source: %w", err)
 	}
 	p.locked(func() {
-		collisions := p.collisions(tables)
+		hiddenChanged := false
 		for i, t := range tables {
-			if work := p.reconcile(t, accounts[i], collisions[t], epochs[i]); work != nil {
+			p.assess(t, accounts[i], collisions[t.name])
+			if t.unusable == nil && p.rememberHidden(t, accounts[i].Schema) {
+				hiddenChanged = true
+			}
+			if work := p.reconcile(t, accounts[i], epochs[i]); work != nil {
 				later = append(later, work)
 			}
 		}
 		p.surveyed = true
 		p.hireCouriers()
-		err = p.saveLedgers(p.sorted()...)
+		if err = p.saveLedgers(p.sorted()...); err == nil && hiddenChanged {
+			err = p.saveIdentity()
+		}
 	})
 	return later, err
 }
 
-// selectTables gives each table its settings.
-func (p *pipeline) selectTables(names []change.TableName) error {
-	// A table that the source has dropped still matches its pattern.
-	known := map[change.TableName]bool{}
-	for _, name := range names {
-		known[name] = true
+// assess decides whether a table can be captured.
+func (p *pipeline) assess(t *table, account SourceTable, collision error) {
+	if account.Problem == nil && t.folded.Gap {
+		account.Problem = account.Unreadable
 	}
-	for _, t := range p.tables {
-		if !known[t.name] && t.folded.Copy != "" {
-			names = append(names, t.name)
-		}
-	}
-	chosen, err := p.config.Select(names, p.identity.DefaultSchema)
-	if err != nil {
-		return err
-	}
-	unchosen := maps.Clone(p.tables)
-	for _, c := range chosen {
-		if dedicatedEntry(c.Table) != p.entry {
-			continue
-		}
-		t := p.table(c.Name)
-		delete(unchosen, c.Name)
-		t.ignorable = !c.Named
-		if !t.selected {
-			p.configure(t, c.Table)
-		}
-	}
-	for _, t := range unchosen {
-		t.selected = false
-	}
-	for _, t := range p.tables {
-		p.obey(t)
-	}
-	return nil
-}
-
-// obey acts on what the config and people have asked of a table.
-func (p *pipeline) obey(t *table) {
-	switch {
-	case !t.active():
-		p.markGap(t, "it was stopped")
-	case t.ledger.Mode == Pause && time.Since(t.ledger.PausedAt) > t.settings.PauseLimit:
-		p.markGap(t, "it was paused for longer than its pause_limit")
-	case t.ledger.Resync && t.folded.Stale == "":
-		p.markStale(t, "one was asked for")
-	}
-}
-
-func (p *pipeline) configure(t *table, settings config.Table) {
-	destination := p.destinationName(t.name, settings.Alias)
-	if t.ledger.Destination != destination {
-		t.ledger.Destination, t.ledger.Replica, t.ledger.History = destination, Checkpoint{}, Checkpoint{}
-	}
-	t.selected, t.settings = true, settings
-	if t.replica == nil {
-		t.replica, t.history = p.sink.Table(destination, p.store), p.sink.Table(historyName(destination), p.store)
-	}
-	if t.folded.Copy == "" {
-		return
-	}
-	next := p.shaping(t)
-	if reason := t.folded.Shaping.difference(next); reason != "" {
-		p.markStale(t, reason)
-		if warning := t.folded.Shaping.exposure(next); warning != "" {
-			p.log.Warn(warning, "table", t.name.String())
-		}
-	} else if t.folded.Shaping.History && !next.History {
-		t.folded.Shaping.History = false
-		p.recordSoon(t)
-	}
-}
-
-func (p *pipeline) shaping(t *table) shaping {
-	return shapingOf(t.settings, t.ledger.Destination, p.config.SystemColumns)
-}
-
-// reconcile takes the source's account of a table, as read at an epoch.
-func (p *pipeline) reconcile(t *table, account SourceTable, collision error, epoch int) (later func()) {
 	schema, unusable := p.shape(t, account)
-	if collision != nil {
+	if collision != nil && !account.Unfit {
 		unusable = collision
 	}
+	t.ignorable = t.ignorable && account.Unfit
 	if unusable != nil && (t.unusable == nil || t.unusable.Error() != unusable.Error()) && (p.surveyed || t.ignorable) {
 		p.log.Warn("the table cannot be captured", "table", t.name.String(), "error", problem.Line(unusable))
 	}
@@ -181,15 +114,18 @@ func (p *pipeline) reconcile(t *table, account SourceTable, collision error, epo
 			p.log.Warn(warning, "table", t.name.String())
 		}
 	}
-	// A config that is wrong is never ignored.
-	t.unusable, t.ignorable = unusable, t.ignorable && account.Problem != nil
-	t.shape, t.warnings = schema, account.Warnings
+	t.unusable, t.unreadable, t.shape, t.warnings = unusable, account.Unreadable, schema, account.Warnings
+	t.ledger.Exposed = errors.Is(unusable, errExposed)
+}
 
+// reconcile takes the source's account of a table, as read at an epoch.
+func (p *pipeline) reconcile(t *table, account SourceTable, epoch int) (later func()) {
+	schema := t.shape
 	f, copyID := &t.folded, t.folded.Copy
 	switch {
 	case f.Gap || t.epoch != epoch:
 		return nil
-	case unusable != nil:
+	case t.unusable != nil:
 		// What was committed before it broke is still delivered.
 		return func() {
 			if f.Copy == copyID && !f.Gap {
@@ -199,16 +135,10 @@ func (p *pipeline) reconcile(t *table, account SourceTable, collision error, epo
 				p.markGap(t, "it could not be captured for a while")
 			}
 		}
-	case f.Stale != "":
-		return nil
 	}
-	if reason := p.source.Drift(f.Account, account); reason != "" {
-		p.markStale(t, reason)
+	p.checkDrift(t, account, schema)
+	if f.Stale != "" {
 		return nil
-	}
-	if f.Account.Version != account.Version || !f.Account.Schema.Equal(account.Schema) {
-		f.Account = account
-		p.recordSoon(t)
 	}
 	if p.checkShape(t); withoutFlattened(f.Schema).Equal(schema) {
 		return nil
@@ -223,12 +153,32 @@ func (p *pipeline) reconcile(t *table, account SourceTable, collision error, epo
 	}
 }
 
+// checkDrift makes account the table's latest, and acts on what has happened to
+// its rows without events. The schema is account's, after the column rules.
+func (p *pipeline) checkDrift(t *table, account SourceTable, schema change.Schema) {
+	f := &t.folded
+	if f.Account.Version == account.Version && f.Account.Schema.Equal(account.Schema) {
+		return
+	}
+	index, delivered := indexByID(schema), account
+	delivered.Schema = without(account.Schema, func(c change.Column) bool { return index(c.ID) < 0 })
+	drift := p.source.Drift(f.Account, delivered)
+	f.Account = account
+	if p.recordSoon(t); drift.Reason != "" {
+		p.markStale(t, drift.Reason)
+	}
+	if drift.Missed {
+		t.ledger.Untrusted = t.ledger.Replica.Exists() // its rows are no base for later changes
+		p.logGap(t)
+	}
+}
+
 // shape returns the schema that a table's rows have after its rules.
 func (p *pipeline) shape(t *table, account SourceTable) (change.Schema, error) {
 	if account.Problem != nil {
 		return change.Schema{}, account.Problem
 	}
-	plan, err := p.rules(t.settings).Compile(account.Schema)
+	plan, err := p.compile(t, account.Schema)
 	if err != nil {
 		return change.Schema{}, err
 	}

@@ -25,14 +25,15 @@ type table struct {
 	saved  []byte // the ledger, as the store has it
 
 	// Set from the config and the source's catalog.
-	selected  bool
-	settings  config.Table
-	unusable  error // why it cannot be captured
-	ignorable bool  // nobody asked for it by name, so being unusable is no failure
-	warnings  []string
-	shape     change.Schema // after the column rules
-	captured  bool          // the source records its changes
-	streamed  bool          // the running stream gives them
+	selected   bool
+	settings   config.Table
+	unusable   error // why it cannot be captured
+	ignorable  bool  // nobody asked for it by name, so being unusable is no failure
+	unreadable error // why it cannot be copied
+	warnings   []string
+	shape      change.Schema // after the column rules
+	captured   bool          // the source records its changes
+	streamed   bool          // the running stream gives them
 
 	// Kept by the folder.
 	dirty      bool        // folded has changed since it was last recorded
@@ -115,6 +116,10 @@ type ledger struct {
 	Mode        Action           `json:"mode"` // Stream, Pause or Stop
 	PausedAt    time.Time        `json:"paused_at,omitzero"`
 	Resync      bool             `json:"resync,omitempty"`
+	// Exposed says that the table is refused because a rename took a column out
+	// of its rule, and Exposing that a person has since accepted that.
+	Exposed  bool `json:"exposed,omitempty"`
+	Exposing bool `json:"exposing,omitempty"`
 
 	// Through is the sequence up to which sealed batches are finished with.
 	Through int64 `json:"through,omitempty"`
@@ -190,7 +195,7 @@ func (s shaping) difference(next shaping) string {
 }
 
 func handlingOf(s config.Table) handling {
-	return handling{History: s.History, SkipDeletes: s.SkipDeletes, SoftDelete: s.SoftDelete}
+	return handling{History: s.History, SkipDeletes: s.SkipDeletes, SoftDelete: s.SoftDelete, Uncopied: s.Backfill.Method == noBackfill}
 }
 
 // exposure warns of values that next protects and that were written in the clear.
@@ -258,16 +263,12 @@ func (t *table) replicaHolds(copyID string) bool {
 // live says that the replica follows the stream.
 func (t *table) live() bool { return t.published() && t.folded.Stale == "" }
 
-// keepsRows says that a new copy keeps rows that it does not bring itself.
-func (t *table) keepsRows() bool {
-	return t.settings.SkipDeletes || t.settings.SoftDelete || t.settings.Backfill.Method == noBackfill
-}
+func (t *table) keepsRows() bool { return handlingOf(t.settings).keepsRows() }
 
 // irreplaceable says that the table's batches matter even once it is stale.
 func (t *table) irreplaceable() bool {
 	// The log is folded at start-up before the config has been matched to tables.
-	logged := t.folded.Layout
-	return t.ledger.Replica.Exists() && (t.keepsRows() || logged.SkipDeletes || logged.SoftDelete) ||
+	return t.ledger.Replica.Exists() && (t.keepsRows() || t.folded.Layout.keepsRows()) ||
 		t.ledger.History.Exists() && t.folded.Shaping.History
 }
 

@@ -112,9 +112,9 @@ func (*source) List(context.Context) ([]change.TableName, error) {
 	return []change.TableName{tableName}, nil
 }
 func (*source) Reached(at, mark change.Position) bool             { return bytes.Compare(at, mark) >= 0 }
-func (*source) Check(context.Context, []engine.Selection) []error { return nil }
+func (*source) Check(context.Context) []error                     { return nil }
 func (*source) Capture(context.Context, []engine.Selection) error { return nil }
-func (*source) Drift(_, _ engine.SourceTable) string              { return "" }
+func (*source) Drift(_, _ engine.SourceTable) engine.Drift        { return engine.Drift{} }
 func (*source) Drop(context.Context) ([]string, error)            { return nil, nil }
 func (*source) Close()                                            {}
 

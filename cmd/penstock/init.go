@@ -91,7 +91,7 @@ func listTables(ctx context.Context, source engine.Source) ([]config.Listing, er
 	tables := make([]config.Listing, len(names))
 	for i, table := range described {
 		tables[i].Name = names[i]
-		if table.Problem != nil {
+		if table.Unfit {
 			tables[i].Unusable = problem.Line(table.Problem)
 		}
 	}

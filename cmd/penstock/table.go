@@ -60,7 +60,7 @@ func actionCommand(action engine.Action, short, outcome string) *cobra.Command {
 			case err != nil:
 				return err
 			case len(changed) == 0:
-				fmt.Fprintln(cmd.ErrOrStderr(), "No table needed changing.")
+				fmt.Fprintln(cmd.ErrOrStderr(), "The pipeline has no table to act on.")
 			case !running:
 				fmt.Fprintln(cmd.ErrOrStderr(), "The pipeline is not running, so this takes effect at the next run.")
 			}

@@ -56,9 +56,12 @@ func serverFolder(bin string) (string, error) {
 	return filepath.Abs(filepath.Dir(server))
 }
 
+// startDir is taken before any test can change directory.
+var startDir, _ = os.Getwd()
+
 // toolPath returns a path under .tools, where the Makefile installs programs.
 func toolPath(elements ...string) string {
-	dir, _ := os.Getwd() // Without it, the path is relative and as good.
+	dir := startDir
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
 			break

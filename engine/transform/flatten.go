@@ -224,6 +224,10 @@ func (p *Plan) addLeaf(d *document, f *field, id string, kind change.Kind) error
 		return problem.New("flatten: %s and %s would both be named %q", cmp.Or(other, "a column of the table"), place, name).
 			Remedy("exclude %q, lower flatten.max_depth, or keep %q whole with as_text", name, d.column.Name)
 	}
+	if named, found := d.rules.misspelt(f.path); found && f.treatment.protection == unprotected {
+		return problem.New("flatten: a rule names %q, and %q, which has none, looks like what was meant", d.column.Name+named, name).
+			Remedy("correct the rule; or, if both are fields and this one may be in the clear, list it under compress")
+	}
 	if len(flat.leaves) == MaxFlattenedColumns {
 		return d.refuse(f.parent, fmt.Sprintf("takes the table past %d flattened columns", MaxFlattenedColumns))
 	}

@@ -49,6 +49,7 @@ type pathRules struct {
 	// The rules that hide values are folded, since a document may spell a
 	// field in any case, and no schema warns of it.
 	exclude, hash, encrypt paths
+	direct                 bool
 }
 
 func (r Rules) rulesBeneath(column string) pathRules {
@@ -68,6 +69,7 @@ func (r Rules) rulesBeneath(column string) pathRules {
 		exclude:  beneath(r.Table.Exclude, foldCase),
 		hash:     beneath(r.Table.Hash, foldCase),
 		encrypt:  beneath(r.Table.Encrypt, foldCase),
+		direct:   r.Direct,
 	}
 	if len(r.Table.Include) == 0 || rules.include.cover("") {
 		rules.include = paths{""}
@@ -88,7 +90,7 @@ func (r pathRules) treat(path string) (t treatment, misfit string) {
 	t = treatment{
 		drop:     r.exclude.cover(folded) || !r.include.cover(path),
 		trim:     r.trim.cover(path),
-		compress: r.compress.cover(path),
+		compress: r.compress.cover(path) && !r.direct,
 	}
 	hash := r.hash.cover(folded) || r.hash.enter(folded)
 	encrypt := r.encrypt.cover(folded) || r.encrypt.enter(folded)
@@ -104,6 +106,41 @@ func (r pathRules) treat(path string) (t treatment, misfit string) {
 		misfit = "the value cannot be split into fields, and exclude names a field inside it"
 	}
 	return t, misfit
+}
+
+// misspelt returns a path that a hiding rule names, if it is one slip of the
+// fingers from this one or from one above it. Documents have no schema, so
+// nothing else can show that a rule names no field.
+func (r pathRules) misspelt(path string) (named string, found bool) {
+	if r.compress.cover(path) { // which changes no value, and so vouches for the field
+		return "", false
+	}
+	const shortest = len(separator) + 3 // any two shorter names are a slip apart
+	path = foldCase(path)
+	for _, named := range slices.Concat(r.exclude, r.hash, r.encrypt) {
+		if len(named) < shortest {
+			continue
+		}
+		for end := len(named) - 1; end <= min(len(named)+1, len(path)); end++ {
+			if _, whole := pathBeneath(path[:end], path); whole && oneSlipApart(named, path[:end]) {
+				return named, true
+			}
+		}
+	}
+	return "", false
+}
+
+// oneSlipApart reports whether one letter was added, dropped or changed, or two
+// were swapped. A digit tells fields apart on purpose, as in phone1 and phone2.
+func oneSlipApart(a, b string) bool {
+	for a != "" && b != "" && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	swapped := len(a) == 2 && len(b) == 2 && a[0] == b[1] && a[1] == b[0]
+	return (max(len(a), len(b)) == 1 || swapped) && !strings.ContainsAny(a+b, "0123456789")
 }
 
 // overlap returns a path that both hash and encrypt cover.

@@ -34,6 +34,8 @@ type Rules struct {
 	Table  config.Table
 	System config.SystemColumns
 	Keys   *Keys // may be nil if nothing is hashed or encrypted
+	// Direct says that rows go straight to the destination, so none is compressed.
+	Direct bool
 }
 
 // Compile checks the rules against a source's schema and plans their work.
@@ -77,7 +79,7 @@ func (r Rules) treat(name string) treatment {
 		drop: slices.Contains(r.Table.Exclude, name) ||
 			len(r.Table.Include) > 0 && !slices.Contains(r.Table.Include, name),
 		trim:     slices.Contains(r.Table.Trim, name),
-		compress: slices.Contains(r.Table.Compress, name),
+		compress: slices.Contains(r.Table.Compress, name) && !r.Direct,
 	}
 	switch {
 	case slices.Contains(r.Table.Hash, name):
@@ -86,6 +88,14 @@ func (r Rules) treat(name string) treatment {
 		t.protection = encrypted
 	}
 	return t
+}
+
+// Hides reports whether the rules keep the source's column of that name, or a
+// field of it, from being delivered in the clear.
+func (r Rules) Hides(name string) bool {
+	own, beneath := r.treat(name), r.rulesBeneath(name)
+	return own.drop || own.protection != unprotected ||
+		r.Table.Flatten.On && len(beneath.exclude)+len(beneath.hash)+len(beneath.encrypt) > 0
 }
 
 // flattens reports whether the source's column i is one that flatten takes.

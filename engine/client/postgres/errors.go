@@ -17,6 +17,7 @@ const (
 	InsufficientPrivilege = "42501"
 	UndefinedObject       = "42704"
 	UndefinedFunction     = "42883"
+	LockNotAvailable      = "55P03"
 	ObjectInUse           = "55006"
 	invalidParameterValue = "22023"
 )

@@ -29,7 +29,8 @@ var initialProperties = iceberg.Properties{
 
 var errOvertaken = errors.New("another writer committed first")
 
-func commitPrefix(number int) string { return fmt.Sprintf("%05d-", number) }
+// commitPrefix names Penstock, because other writers begin names with a number too.
+func commitPrefix(number int) string { return fmt.Sprintf("penstock-%05d-", number) }
 
 // commit publishes the next version, and makes the view its snapshot.
 func (d *delivery) commit(ctx context.Context) (*version, error) {

@@ -3,9 +3,9 @@
 //	ROOT/SCHEMA/TABLE/
 //	  metadata/vN.metadata.json    creating the next of these is the commit
 //	  metadata/version-hint.text   N, for readers; it may lag, so we never trust it
-//	  metadata/N-ID-*.avro         the manifests and manifest list of commit N
-//	  data/N-ID-*.parquet          its data files and position delete files
-//	  data/part-COPY-ID-*.parquet  the data files of a loaded part
+//	  metadata/penstock-N-ID-*     the manifests and manifest list of commit N
+//	  data/penstock-N-ID-*         its data files and position delete files
+//	  data/part-COPY-ID-*          the data files of a loaded part
 //
 // A file's name says which commit or copy it was meant for, so the leavings of
 // a crash are known by name, not by age. Two table properties, both JSON, hold

@@ -6,7 +6,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"penstock/engine"
 	client "penstock/engine/client/postgres"
 	"penstock/engine/problem"
 )
@@ -50,6 +49,7 @@ type serverFacts struct {
 	Version, FreeSlots, Senders         int
 	Standby, MayReplicate, MayCreate    bool
 	Publications                        int
+	AnyStandby                          bool
 }
 
 const serverFactsSQL = `
@@ -61,9 +61,10 @@ const serverFactsSQL = `
 	    (SELECT bool_or(CASE WHEN rolname = current_user THEN rolsuper OR rolreplication ELSE pg_has_role(oid, 'USAGE') END)
 	     FROM pg_roles WHERE rolname IN (current_user, 'rds_replication')),
 	    has_database_privilege(current_database(), 'CREATE'),
-	    (SELECT count(*) FROM pg_publication WHERE pubname = ANY ($1))`
+	    (SELECT count(*) FROM pg_publication WHERE pubname = ANY ($1)),
+	    current_setting('synchronous_standby_names') LIKE '%*%'`
 
-func (s *source) Check(ctx context.Context, selections []engine.Selection) []error {
+func (s *source) Check(ctx context.Context) []error {
 	var facts serverFacts
 	err := s.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
 		rows, _ := conn.Query(ctx, serverFactsSQL, s.publications())
@@ -81,6 +82,13 @@ func (s *source) Check(ctx context.Context, selections []engine.Selection) []err
 	if err != nil {
 		return []error{err}
 	}
+	if facts.AnyStandby {
+		s.log.Warn("synchronous_standby_names takes any standby, so the application's commits may wait for Penstock",
+			"try", "name the standbys in it")
+	}
+	if spare := facts.FreeSlots; spare == 0 && found != nil || spare == 1 && found == nil {
+		s.log.Warn("no replication slot is left for the moment that a later copy needs one", "try", "raise max_replication_slots")
+	}
 	errs := s.checkServer(facts, found)
 	if len(errs) == 0 {
 		// Only trying shows whether pg_hba.conf or a pooler stands in the way.
@@ -96,15 +104,6 @@ func (s *source) Check(ctx context.Context, selections []engine.Selection) []err
 	}
 	if !s.ownPublications && facts.Publications == 0 {
 		return append(errs, s.missingPublication())
-	}
-	described, err := s.Describe(ctx, selections)
-	if err != nil {
-		return append(errs, err)
-	}
-	for _, table := range described {
-		if table.Problem != nil {
-			errs = append(errs, table.Problem)
-		}
 	}
 	return errs
 }

@@ -26,14 +26,14 @@ func TestOrdinaryUserIsToldEachGrant(t *testing.T) {
 	}
 	_, err := r.Inspect(t.Context())
 	require.NoError(t, err)
-	errs := r.Check(t.Context(), r.tables)
-	require.Len(t, errs, 3)
+	errs := r.Check(t.Context())
+	require.Len(t, errs, 2)
 	mend(errs[0], "may not replicate", "REPLICATION")
 	mend(errs[1], "may not create a publication", "GRANT CREATE")
-	mend(errs[2], "may not read public.t", "GRANT SELECT ON public.t1")
-	mend(r.describeFirst().Problem, "row-level security", "BYPASSRLS")
+	mend(r.describeFirst().Unreadable, "may not read public.t", "GRANT SELECT ON public.t1")
+	mend(r.describeFirst().Unreadable, "row-level security", "BYPASSRLS")
 	mend(r.describeFirst().Problem, "only the owner", "GRANT "+owner)
-	require.Empty(t, r.Check(t.Context(), r.tables))
+	require.Empty(t, r.problems(r.tables))
 
 	snap := r.start()
 	r.exec("INSERT INTO t VALUES (2)")
@@ -52,14 +52,14 @@ func TestServerSettings(t *testing.T) {
 	r := ownServer(t, "wal_level=replica", "max_replication_slots=0", "max_wal_senders=0")
 	_, err := r.Inspect(t.Context())
 	require.NoError(t, err)
-	errs := r.Check(t.Context(), r.tables)
+	errs := r.Check(t.Context())
 	require.Len(t, errs, 3)
 	requireProblem(t, errs[0], `wal_level is "replica", and change capture needs "logical"`, "ALTER SYSTEM SET wal_level = logical;")
 	requireProblem(t, errs[1], "max_wal_senders is 0", "raise max_wal_senders")
 	requireProblem(t, errs[2], "every replication slot is taken", "raise max_replication_slots")
 
 	r.exec("CREATE ROLE rds_superuser")
-	requireProblem(t, r.Check(t.Context(), r.tables)[0], "wal_level", "rds.logical_replication")
+	requireProblem(t, r.Check(t.Context())[0], "wal_level", "rds.logical_replication")
 }
 
 func TestPasswordsAndTLS(t *testing.T) {

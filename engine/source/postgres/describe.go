@@ -56,8 +56,11 @@ func (s *source) describe(c *catalog, selection engine.Selection) description {
 		schema.Key = append(schema.Key, schema.Named(name))
 	}
 	d.Version = s.version(c, t, selection).String()
-	d.Problem = firstError(t.checkKind(), t.checkSettings(selection), keyProblem, t.checkIdentity(key),
-		c.checkGenerated(t, selection), c.checkGrants(t), s.checkPublishable(c, t, selection))
+	unfit := firstError(t.checkKind(), keyProblem, t.checkIdentity(key), c.checkGenerated(t, selection), s.checkLaterPartitions(t, selection))
+	d.Problem = firstError(unfit, t.checkSettings(selection), s.checkPublishable(c, t, selection))
+	_, published := t.published[s.publication]
+	d.Unfit = unfit != nil && len(selection.Key) == 0 || !s.ownPublications && !published
+	d.Unreadable = c.checkGrants(t)
 	return d
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"penstock/engine"
 	"penstock/formats/change"
@@ -79,30 +80,36 @@ func (s *source) version(c *catalog, t *table, selection engine.Selection) versi
 	return v
 }
 
-func (s *source) Drift(before, after engine.SourceTable) string {
+func (s *source) Drift(before, after engine.SourceTable) engine.Drift {
 	var was, is version
 	if json.Unmarshal([]byte(before.Version), &was) != nil || json.Unmarshal([]byte(after.Version), &is) != nil {
-		return "the table was gone for a time"
+		return engine.Drift{Reason: "the table was gone for a time", Missed: true}
 	}
+	if reason := missedRows(was, is); reason != "" {
+		return engine.Drift{Reason: reason, Missed: true}
+	}
+	if !slices.Equal(keyIDs(before.Schema), keyIDs(after.Schema)) {
+		return engine.Drift{Reason: "its key changed"}
+	}
+	for part, spelling := range was.Spellings {
+		if now, ok := is.Spellings[part]; ok && now != spelling {
+			return engine.Drift{Reason: "a label of an enum was renamed, or a composite type was altered"}
+		}
+	}
+	return engine.Drift{Reason: columnDrift(was, is, after.Schema)}
+}
+
+func missedRows(was, is version) string {
 	switch {
 	case was.OID != is.OID:
 		return "another table has taken its name"
 	case is.Missed > was.Missed:
 		return "it was written to while it had another name"
-	case !slices.Equal(keyIDs(before.Schema), keyIDs(after.Schema)):
-		return "its key changed"
 	case was.Published != is.Published:
 		return "its publication was altered, or it was not in it for a time"
+	default:
+		return leafDrift(was, is)
 	}
-	for part, spelling := range was.Spellings {
-		if now, ok := is.Spellings[part]; ok && now != spelling {
-			return "a label of an enum was renamed, or a composite type was altered"
-		}
-	}
-	if reason := leafDrift(was, is); reason != "" {
-		return reason
-	}
-	return columnDrift(was, is, after.Schema)
 }
 
 func keyIDs(schema change.Schema) []string {
@@ -151,6 +158,10 @@ func columnDrift(was, is version, schema change.Schema) string {
 		case existed && rewritten && before.Written != after.Written:
 			return fmt.Sprintf("the table was rewritten, and column %q was altered", column.Name)
 		}
+	}
+	// Only a table that is published by name cannot be made unlogged.
+	if rewritten && strings.HasSuffix(is.Published, "/0") {
+		return "the table was rewritten, and may have been written to while it was unlogged"
 	}
 	return ""
 }

@@ -308,3 +308,16 @@ func requireTransient(t *testing.T, err error, fact string) {
 	require.ErrorContains(t, err, fact)
 	require.False(t, problem.Is(err), "%v is a problem", err)
 }
+
+// problems returns all that is wrong with the server and the tables.
+func (r *rig) problems(tables []engine.Selection) []error {
+	accounts, err := r.Describe(r.t.Context(), tables)
+	require.NoError(r.t, err)
+	errs := r.Check(r.t.Context())
+	for _, account := range accounts {
+		if err := firstError(account.Problem, account.Unreadable); err != nil {
+			errs = append(errs, err)
+		}
+	}
+	return errs
+}

@@ -104,6 +104,17 @@ func (t *table) checkIdentity(key []string) error {
 	return nil
 }
 
+// checkLaterPartitions keeps us from publishing a table whose next partition
+// would refuse updates: it inherits a primary key, but no other replica identity.
+func (s *source) checkLaterPartitions(t *table, selection engine.Selection) error {
+	inherited := t.index(func(i index) bool { return i.Primary && i.Immediate })
+	if !s.ownPublications || !t.partitioned() || selection.AppendOnly || inherited != nil {
+		return nil
+	}
+	return problem.New("%s is partitioned and has no primary key, so publishing it would make updates of each new partition fail", t.name()).
+		Remedy("ALTER TABLE %s ADD PRIMARY KEY (...);  or set append_only: true to take its inserts only", t.SQL)
+}
+
 // checkGenerated finds the tables whose updates and deletes PostgreSQL 18
 // refuses once they are published.
 func (c *catalog) checkGenerated(t *table, selection engine.Selection) error {

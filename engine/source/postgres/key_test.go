@@ -37,7 +37,6 @@ func TestUnusableTablesAreNeverPublished(t *testing.T) {
 			r := newRig(t, c.ddl, "t")
 			r.tables[0].Key = strings.Fields(c.key)
 			remedy := requireProblem(t, r.describeFirst().Problem, c.fact, c.remedy)
-			require.Len(t, r.Check(t.Context(), r.tables), 1)
 			require.NoError(t, r.Capture(t.Context(), r.tables))
 			require.Equal(t, "0", r.db.Value(t, "SELECT count(*) FROM pg_publication_rel"))
 			if c.mends {

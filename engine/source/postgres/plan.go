@@ -77,6 +77,9 @@ func (snap *snapshot) planAll(ctx context.Context, selections []engine.Selection
 	for _, selection := range selections {
 		p := newPlan(snap.source.describe(snap.catalog, selection))
 		if p.Problem == nil {
+			p.Problem = firstError(p.Unreadable, snap.source.checkPublished(p.table, selection))
+		}
+		if p.Problem == nil {
 			p.Problem = client.Explain(snap.divide(ctx, p, selection.Method, sizes))
 		}
 		snap.plans[selection.Name] = p

@@ -62,7 +62,8 @@ func parsePosition(text change.Position) (p position, err error) {
 		err = errors.Join(err, parseErr)
 		return n
 	}
-	p.lsn, err = pglogrepl.ParseLSN(place)
+	high, low, _ := strings.Cut(place, "/")
+	p.lsn = lsn(number(high, 16)<<32 | number(low, 16))
 	p.timeline, p.witness = int32(number(timeline, 10)), witness{p.lsn - lsn(number(back, 16)), number(micros, 16)}
 	if err != nil {
 		return position{}, problem.New("%w: the stored position %q is not PostgreSQL's", engine.ErrOtherHistory, text).Remedy(resyncAll)

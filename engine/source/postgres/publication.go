@@ -153,36 +153,66 @@ func (s *source) Capture(ctx context.Context, selections []engine.Selection) err
 				wanted[name] = append(wanted[name], d.table)
 			}
 		}
-		var statements []string
+		// Tables leave before any joins, since one that has lost its key refuses
+		// updates for as long as it stays.
+		var mends, joins []string
 		for _, name := range s.publications() {
-			repairs, err := s.repairs(ctx, conn, c, name, wanted[name])
+			statements, add, err := s.repairs(ctx, conn, c, name, wanted[name])
 			if err != nil {
 				return err
 			}
-			statements = append(statements, repairs...)
+			mends, joins = append(mends, statements...), append(joins, add...)
 		}
-		if len(statements) == 0 {
-			return nil
+		err = transact(ctx, conn, mends...)
+		if err == nil {
+			err = s.join(ctx, conn, joins)
 		}
-		// Several statements in one query are one transaction.
-		sql := "SET LOCAL synchronous_commit = local; " + strings.Join(statements, "; ")
-		if err := conn.PgConn().Exec(ctx, sql).Close(); err != nil {
+		if err != nil {
 			return fmt.Errorf("publish tables: %w", err)
 		}
 		return nil
 	})
 }
 
+// join publishes those of the tables that nobody holds a lock against, as
+// CREATE INDEX CONCURRENTLY does. The others cannot be copied yet.
+func (s *source) join(ctx context.Context, conn *pgx.Conn, joins []string) error {
+	if err := transact(ctx, conn, joins...); client.State(err) != client.LockNotAvailable {
+		return err
+	}
+	for _, join := range joins {
+		if err := transact(ctx, conn, "SET LOCAL lock_timeout = 100", join); err != nil && client.State(err) != client.LockNotAvailable {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *source) checkPublished(t *table, selection engine.Selection) error {
+	if _, published := t.published[s.publicationFor(selection)]; !published {
+		return fmt.Errorf("%s could not be published yet, as happens while another session has it locked", t.name())
+	}
+	return nil
+}
+
+// transact runs statements in one query, which is one transaction.
+func transact(ctx context.Context, conn *pgx.Conn, statements ...string) error {
+	if len(statements) == 0 {
+		return nil
+	}
+	return conn.PgConn().Exec(ctx, "SET LOCAL synchronous_commit = local; "+strings.Join(statements, "; ")).Close()
+}
+
 // repairs returns the statements that make a publication of ours hold exactly
-// the wanted tables. They leave alone each entry that is right.
-func (s *source) repairs(ctx context.Context, conn *pgx.Conn, c *catalog, name string, wanted []*table) (statements []string, err error) {
+// the wanted tables: those that add one apart. They leave alone each entry that is right.
+func (s *source) repairs(ctx context.Context, conn *pgx.Conn, c *catalog, name string, wanted []*table) (statements, add []string, err error) {
 	quoted, operations := client.Identifier(name), operationsFor(name == s.insertPublication)
 	options := fmt.Sprintf("publish = '%s', publish_via_partition_root = true", operations)
 	switch p, exists := c.publications[name]; {
 	case !exists:
 		statements = append(statements, fmt.Sprintf("CREATE PUBLICATION %s WITH (%s)", quoted, options))
 	case p.AllTables:
-		return nil, problem.New("publication %q is for all tables, so Penstock did not make it", name).
+		return nil, nil, problem.New("publication %q is for all tables, so Penstock did not make it", name).
 			Remedy("name it in source.publication, or: DROP PUBLICATION %s;", quoted)
 	case p.Generated:
 		options += ", publish_generated_columns = none"
@@ -191,12 +221,11 @@ func (s *source) repairs(ctx context.Context, conn *pgx.Conn, c *catalog, name s
 		statements = append(statements, fmt.Sprintf("ALTER PUBLICATION %s SET (%s)", quoted, options))
 	}
 	keep := []uint32{}
-	var add []string
 	for _, t := range wanted {
 		if member, ok := t.published[name]; ok && !member.Partial {
 			keep = append(keep, t.OID)
 		} else {
-			add = append(add, t.only())
+			add = append(add, fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s", quoted, t.only()))
 		}
 	}
 	var drop []string
@@ -206,8 +235,5 @@ func (s *source) repairs(ctx context.Context, conn *pgx.Conn, c *catalog, name s
 	if len(drop) > 0 {
 		statements = append(statements, fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE %s", quoted, strings.Join(drop, ", ")))
 	}
-	if len(add) > 0 {
-		statements = append(statements, fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s", quoted, strings.Join(add, ", ")))
-	}
-	return statements, err
+	return statements, add, err
 }

@@ -71,7 +71,7 @@ func TestDrift(t *testing.T) {
 			r.exec(script(strings.ReplaceAll(c.change, "$p", r.publication))...)
 			after := r.describeFirst()
 			require.NoError(t, firstError(before.Problem, after.Problem))
-			if reason := r.Drift(before, after); c.reason == "" {
+			if reason := r.Drift(before, after).Reason; c.reason == "" {
 				require.Empty(t, reason)
 			} else {
 				require.Contains(t, reason, c.reason)
@@ -169,9 +169,9 @@ func TestRenamedTable(t *testing.T) {
 	require.Equal(t, []string{"t c 1|NULL|NULL"}, r.drain().events)
 	requireProblem(t, r.describeFirst().Problem, "public.t does not exist", "create it")
 	r.exec("ALTER TABLE away RENAME TO t")
-	require.Contains(t, r.Drift(r.last[0], r.describeFirst()), "another name")
+	require.Contains(t, r.Drift(r.last[0], r.describeFirst()).Reason, "another name")
 	r.snapshot()
-	require.Empty(t, r.Drift(r.last[0], r.describeFirst()))
+	require.Empty(t, r.Drift(r.last[0], r.describeFirst()).Reason)
 }
 
 func TestPartitions(t *testing.T) {

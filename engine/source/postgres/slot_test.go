@@ -54,7 +54,7 @@ func TestDroppedPublicationIsNoticed(t *testing.T) {
 	r.start()
 	r.exec("DROP PUBLICATION "+r.publication, "INSERT INTO t VALUES (1)")
 	require.NoError(t, r.Capture(t.Context(), r.tables))
-	require.Contains(t, r.Drift(r.last[0], r.describeFirst()), "publication")
+	require.Contains(t, r.Drift(r.last[0], r.describeFirst()).Reason, "publication")
 	if err := r.try(&recorder{}); r.serverVersion() < 18 {
 		require.ErrorIs(t, err, engine.ErrGap)
 	}
@@ -125,7 +125,7 @@ func TestOnlyAServerWithOurHistoryIsResumed(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(server.Dir, "standby.signal"), nil, 0o644))
 	require.NoError(t, server.Start())
 	r.pool.Reset()
-	requireProblem(t, r.Check(t.Context(), r.tables)[0], "is a standby", "primary")
+	requireProblem(t, r.Check(t.Context())[0], "is a standby", "primary")
 	r.exec("SELECT pg_promote()", "SELECT pg_switch_wal()", "INSERT INTO t VALUES (2)")
 	requireProblem(t, resume(ahead.append(nil)), "not in the history of this server", resyncAll)
 	require.Equal(t, []string{"t c 2|NULL|NULL"}, r.drain().events)
@@ -136,7 +136,7 @@ func TestSlotAndPublicationOfADBA(t *testing.T) {
 	db := enginetest.Database(t)
 	db.Exec(t, partitionedTable+"CREATE TABLE other (id int PRIMARY KEY)")
 	r := rigOn(t, db, config.Source{URL: db.URL, Slot: "dba_" + db.Name, Publication: "The DBA's"}, "t")
-	errs := r.Check(t.Context(), r.tables)
+	errs := r.Check(t.Context())
 	require.Len(t, errs, 2)
 	requireProblem(t, errs[1], "does not exist", "CREATE PUBLICATION")
 	r.exec(`CREATE PUBLICATION "The DBA's" FOR TABLE other WITH (publish = 'insert')`,
@@ -148,7 +148,7 @@ func TestSlotAndPublicationOfADBA(t *testing.T) {
 		r.exec(`ALTER PUBLICATION "The DBA's" SET TABLE other, t WHERE (id > 1)`)
 		r.exec(requireProblem(t, r.describeFirst().Problem, "row filter", "ADD TABLE"))
 	}
-	require.Empty(t, r.Check(t.Context(), r.tables))
+	require.Empty(t, r.problems(r.tables))
 
 	r.exec("INSERT INTO t VALUES (1)")
 	require.Equal(t, []string{"1|NULL|NULL"}, r.copyTable(r.start(), "t"))
@@ -161,8 +161,8 @@ func TestSlotAndPublicationOfADBA(t *testing.T) {
 	dropped, err := r.Drop(t.Context())
 	require.NoError(t, err)
 	require.Empty(t, dropped)
-	require.Empty(t, r.Check(t.Context(), selectAll("t", "other")))
+	require.Empty(t, r.problems(selectAll("t", "other")))
 
 	r.exec(`DROP PUBLICATION "The DBA's"; CREATE PUBLICATION "The DBA's" FOR ALL TABLES WITH (publish_via_partition_root)`)
-	require.Empty(t, r.Check(t.Context(), selectAll("t", "other")))
+	require.Empty(t, r.problems(selectAll("t", "other")))
 }

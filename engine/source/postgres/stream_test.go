@@ -26,7 +26,7 @@ func TestCopyThenStream(t *testing.T) {
 	listed, err := r.List(ctx)
 	require.NoError(t, err)
 	require.Equal(t, []change.TableName{named("t"), named("u")}, listed)
-	require.Empty(t, r.Check(ctx, r.tables))
+	require.Empty(t, r.Check(ctx))
 
 	snap := r.start()
 	r.exec("UPDATE t SET n = 1", "UPDATE t SET id = 2", "DELETE FROM t",

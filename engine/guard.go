@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"errors"
+
+	"penstock/engine/problem"
+	"penstock/engine/transform"
+	"penstock/formats/change"
+)
+
+// A hiddenColumn is the name under which a rule hid a column of the source.
+//
+// Rules go by name, so renaming a table, or renaming a column and giving its
+// name to another, would leave the rules valid and the values in the clear.
+// The pipeline therefore remembers hidden columns by their IDs.
+type hiddenColumn struct {
+	Table change.TableName `json:"table"`
+	Name  string           `json:"name"`
+}
+
+var errExposed = errors.New("has no rule, but before a rename it was protected as")
+
+// compile returns the plan for a table's rows, unless it would expose a column
+// that only a rename has taken out of its rule.
+func (p *pipeline) compile(t *table, source change.Schema) (*transform.Plan, error) {
+	rules := p.rules(t.settings)
+	plan, err := rules.Compile(source)
+	if err != nil {
+		return nil, err
+	}
+	for _, column := range source.Columns {
+		was, hidden := p.identity.Hidden[column.ID]
+		if hidden && was != (hiddenColumn{t.name, column.Name}) && !rules.Hides(column.Name) && !t.ledger.Exposing {
+			return nil, problem.New("column %q %w %q of %s", column.Name, errExposed, was.Name, was.Table).
+				Remedy("give it a rule under its new name; or, to deliver it in the clear: penstock table resync %s", t.name)
+		}
+	}
+	return plan, nil
+}
+
+// rememberHidden notes which columns of a table that compiles are hidden, and
+// reports whether that has changed the pipeline's identity.
+func (p *pipeline) rememberHidden(t *table, source change.Schema) (changed bool) {
+	rules := p.rules(t.settings)
+	for _, column := range source.Columns {
+		was, hidden := p.identity.Hidden[column.ID]
+		switch now := (hiddenColumn{t.name, column.Name}); {
+		case rules.Hides(column.Name):
+			p.identity.Hidden[column.ID], changed = now, changed || was != now
+		case hidden:
+			delete(p.identity.Hidden, column.ID)
+			changed = true
+		}
+	}
+	t.ledger.Exposing = false
+	return changed
+}

@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"time"
+
+	"penstock/engine/problem"
+	"penstock/engine/transform"
+)
+
+// keepStreaming reads the source until ctx ends, and reconnects when it must.
+func (p *pipeline) keepStreaming(ctx context.Context) error {
+	for {
+		err := p.stream(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err == nil:
+			continue
+		case problem.Is(err) || p.isGap(err):
+			return err
+		}
+		var failures int
+		p.locked(func() {
+			p.streamFailures++
+			p.streamError, failures = err, p.streamFailures
+		})
+		if p.once && failures >= onceAttempts {
+			return fmt.Errorf("source: %w", err)
+		}
+		p.log.Warn("the stream broke; reconnecting", "error", err)
+		sleep(ctx, backoff(failures, 10*time.Second))
+	}
+}
+
+// stream runs one stream. It returns nil if it was interrupted on purpose.
+func (p *pipeline) stream(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	defer close(ended)
+	defer cancel()
+
+	var selections []Selection
+	receiver := &capture{journal: p.journal, prepare: p.prepare}
+	receiver.waitForRoom = func() error { return p.waitForRoom(ctx) }
+	receiver.onCommit = func() (err error) {
+		p.locked(func() {
+			if !p.streamWorked || p.streamError != nil {
+				p.log.Info("streaming", "tables", len(selections))
+			}
+			p.streamWorked, p.streamError, p.streamFailures = true, nil, 0
+			err = p.endAccepting()
+		})
+		return err
+	}
+	p.locked(func() {
+		p.interruptStream = func() { cancel(); <-ended }
+		for _, t := range p.tables {
+			if t.streamed = t.wantsChanges(); t.streamed {
+				selections = append(selections, t.selection())
+			}
+		}
+	})
+
+	var err error
+	if receiver.position, err = p.journal.resume(); err != nil {
+		return diskProblem(err)
+	}
+	if err = p.checkServer(ctx); err == nil {
+		err = p.source.Stream(ctx, bytes.Clone(receiver.position), selections, receiver)
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func (p *pipeline) prepare(layout Layout) (handling, *transform.Plan, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t := p.tables[layout.Name]
+	if layout.Problem != nil {
+		return handlingOf(t.settings), nil, layout.Problem
+	}
+	plan, err := p.compile(t, layout.Schema)
+	return handlingOf(t.settings), plan, err
+}
