@@ -53,17 +53,7 @@ func (j *copyJob) newCarrier(from change.Schema) (*carrier, error) {
 		}
 		c.inputs = append(c.inputs, i)
 	}
-	// Flattened columns come along if their document is flattened as before.
-	now := plan.Schema()
-	flattened := change.Schema{}
-	for _, column := range from.Columns {
-		if parent := from.WithID(column.Parent); parent >= 0 && slices.ContainsFunc(now.Columns, func(n change.Column) bool {
-			return n.Holds(from.Columns[parent])
-		}) {
-			flattened.Columns = append(flattened.Columns, column)
-		}
-	}
-	_, err = j.widen(flattened)
+	_, err = j.widen(flattenedAlike(from, plan.Schema()))
 	return c, err
 }
 
@@ -156,8 +146,8 @@ func (c *carrier) carryKey(key change.Key) change.Key {
 }
 
 func keptProblem(err error) error {
-	return problem.New("a row that the source has deleted cannot be kept: %w", err).
-		Remedy("undo the change of key or rules, or give the table an alias so that the kept rows stay under the old name")
+	return problem.New("the table keeps deleted rows, and its earlier rows cannot be matched to the new copy's: %w", err).
+		Remedy("undo the change; or give the table an alias, which leaves them under the old name; or drop them by one run without skip_deletes and soft_delete")
 }
 
 func misfit(reason string) change.Cell {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -23,8 +24,8 @@ type Report struct {
 }
 
 // Check reports all that would keep the config from running, and changes
-// nothing. It works beside a running pipeline, since it judges by the
-// destination's checkpoints and keeps its own state in memory.
+// nothing. It works on a copy of the state in memory. Beside a running pipeline,
+// which has the state locked, it judges by the destination's checkpoints alone.
 func Check(ctx context.Context, opts Options) (report Report) {
 	files := opts.files()
 	if err := checkWritable(files, opts.Config.DataDir); err != nil {
@@ -40,22 +41,39 @@ func Check(ctx context.Context, opts Options) (report Report) {
 	defer e.Close()
 	told := map[string]bool{}
 	for _, p := range e.pipelines {
+		running, err := p.borrowState(ctx, files)
 		server, problems := p.examine(ctx)
-		hasState := hasStore(files, p.dir)
-		if len(problems) == 0 && !hasState {
-			problems = append(problems, p.checkOwnership(server))
+		if len(problems) == 0 && !running {
+			problems = append(problems, p.checkOwnership(server), server.InUse)
 		}
+		problems = append(problems, err)
 		for _, err := range problems {
 			if err != nil && !told[err.Error()] {
 				told[err.Error()], report.Problems = true, append(report.Problems, err)
 			}
 		}
-		p.reportTables(&report, server, hasState)
+		p.reportTables(&report, server, running)
 	}
 	return report
 }
 
-func (p *pipeline) reportTables(report *Report, server Server, hasState bool) {
+// borrowState gives a pipeline in memory the state of the real data directory.
+func (p *pipeline) borrowState(ctx context.Context, files vfs.FS) (running bool, err error) {
+	if err := p.recover(ctx); err != nil || !hasStore(files, p.dir) {
+		return false, err
+	}
+	stored, err := openPipeline(p.lane, p.config, files, p.log)
+	if errors.Is(err, ErrLocked) {
+		return true, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	p.identity, p.tables, p.cursor = stored.identity, stored.tables, stored.cursor
+	return false, stored.close()
+}
+
+func (p *pipeline) reportTables(report *Report, server Server, running bool) {
 	for _, t := range p.sorted() {
 		for _, warning := range t.warnings {
 			report.Warnings = append(report.Warnings, fmt.Sprintf("%s: %s", t.name, warning))
@@ -63,7 +81,7 @@ func (p *pipeline) reportTables(report *Report, server Server, hasState bool) {
 		if t.ignored() {
 			report.Warnings = append(report.Warnings, fmt.Sprintf("%s is left out: %s", t.name, problem.Line(t.unusable)))
 		}
-		if t.unusable != nil || !t.selected {
+		if t.unusable != nil || !t.active() {
 			continue
 		}
 		report.Tables = append(report.Tables, t.name.String())
@@ -72,19 +90,15 @@ func (p *pipeline) reportTables(report *Report, server Server, hasState bool) {
 		case !t.verified:
 		case !replica.Exists():
 			reason = notCopied
-		case replica.Copy == "":
-			reason = "its destination table was rolled back or written by something else"
-		case !hasState:
-			reason = "the data directory does not know its destination table"
+		case !running && t.folded.Stale != "":
+			reason = t.folded.Stale
 		case !server.Started && p.config.Source.Slot == "":
 			reason = server.Stream + " was lost"
 		default:
-			if reason = replica.Shaping.difference(p.shaping(t)); reason == "" {
-				reason = conflict(replica.Schema, t.shape)
-			}
-			if warning := replica.Shaping.exposure(p.shaping(t)); warning != "" {
-				report.Warnings = append(report.Warnings, fmt.Sprintf("%s: %s", t.name, warning))
-			}
+			reason = cmp.Or(replica.Shaping.difference(p.shaping(t)), conflict(replica.Schema, t.shape))
+		}
+		if warning := replica.Shaping.exposure(p.shaping(t)); warning != "" && replica.Exists() {
+			report.Warnings = append(report.Warnings, fmt.Sprintf("%s: %s", t.name, warning))
 		}
 		if reason != "" {
 			report.Copies = append(report.Copies, fmt.Sprintf("%s: %s", t.name, reason))

@@ -27,7 +27,7 @@ func (e *Engine) Command(action Action, patterns []string) (names []string, err 
 						matches, matched[pattern] = true, true
 					}
 				}
-				if matches && !t.ledger.Unselected && (len(patterns) > 0 || t.ledger.Mode != Stop) {
+				if matches && !t.ledger.Unselected && (len(patterns) > 0 && action != Pause || t.ledger.Mode != Stop) {
 					chosen[p], names = append(chosen[p], t), append(names, t.name.String())
 				}
 			}

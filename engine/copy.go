@@ -178,12 +178,14 @@ func (p *pipeline) newProgress(t *table, plan CopyPlan, schema change.Schema) *p
 		plan.Chunks, plan.EstimatedRows = nil, 0
 	}
 	// Columns that the source has dropped stay, as they would without the copy.
+	// So do flattened ones, whose names would else depend on the order of rows.
 	old := t.ledger.Replica
-	gone := without(change.Schema{Columns: old.Schema.Columns}, func(c change.Column) bool {
-		return old.Pipeline != p.config.Name || c.Parent != "" || isSystemColumn(c) ||
+	flattened := flattenedAlike(old.Schema, schema)
+	staying := without(change.Schema{Columns: old.Schema.Columns}, func(c change.Column) bool {
+		return old.Pipeline != p.config.Name || c.Parent != "" && flattened.WithID(c.ID) < 0 || isSystemColumn(c) ||
 			plan.Schema.WithID(c.ID) >= 0 || plan.Schema.Named(c.Name) >= 0 || schema.Named(c.Name) >= 0
 	})
-	old.Schema = union(schema, gone)
+	old.Schema = union(schema, staying)
 	shape := evolve(old, schema, t.settings.DropDeletedColumns, time.Now())
 	fresh := &progress{
 		Copy: strings.ToLower(rand.Text()[:16]), Plan: plan, Schema: shape.Schema, Dropped: shape.Dropped,

@@ -2,13 +2,10 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"penstock/engine/problem"
-	"penstock/formats/change"
 	"penstock/storage"
 )
 
@@ -138,11 +135,13 @@ func (p *pipeline) recovered(t *table) {
 func (p *pipeline) finish(t *table, update func()) (err error) {
 	var spaces []storage.Space
 	p.locked(func() {
-		update()
+		if update(); p.examining {
+			return
+		}
 		spaces = t.takeFinished()
 		p.checkShape(t)
 		// What the ledger forgets may be the only reason for a new copy or a gap.
-		if p.mustRecord && p.buffer != nil {
+		if p.mustRecord {
 			err = diskProblem(p.record())
 		}
 		if err == nil {
@@ -166,85 +165,4 @@ func (p *pipeline) landed(t *table, c Checkpoint) {
 	}
 	l.Replica, l.Untrusted, l.Through, l.LastFlush = c, false, c.Sequence, time.Now()
 	t.failure, t.failures = nil, 0
-}
-
-// verify brings the ledger in line with the destination's checkpoints.
-func (p *pipeline) verify(ctx context.Context, t *table, source string) error {
-	replica, err := t.replica.Checkpoint(ctx)
-	var history Checkpoint
-	if err == nil && t.settings.History {
-		history, err = t.history.Checkpoint(ctx)
-	}
-	if err != nil {
-		return fmt.Errorf("destination: %w", err)
-	}
-	p.locked(func() {
-		err = errors.Join(
-			p.checkWriter(t, t.ledger.Destination, replica, t.ledger.Replica, source),
-			p.checkWriter(t, historyName(t.ledger.Destination), history, t.ledger.History, source))
-	})
-	if err != nil {
-		return err
-	}
-	return p.finish(t, func() {
-		p.cursor.Sequence = max(p.cursor.Sequence, replica.Sequence, history.Sequence)
-		p.verifyReplica(t, replica)
-		if t.settings.History {
-			p.verifyHistory(t, history)
-		}
-		t.verified = true
-	})
-}
-
-// checkWriter refuses a destination table that holds another pipeline's rows, or
-// another source's, unless a person has asked for a new copy.
-func (p *pipeline) checkWriter(t *table, name change.TableName, found, known Checkpoint, source string) error {
-	switch {
-	case !found.Exists() || t.ledger.Resync || found.Pipeline == known.Pipeline && found.Source == known.Source:
-		return nil
-	case found.Pipeline != p.config.Name:
-		return problem.New("destination table %s was written by pipeline %q, and this is %q", name, found.Pipeline, p.config.Name).
-			Remedy("give the table an alias; or, to replace its rows: penstock table resync %s", t.name)
-	case found.Source != source:
-		return problem.New("destination table %s holds the rows of another source", name).
-			Remedy("give the table an alias; or, to replace its rows with this source's: %s", acceptChange)
-	default:
-		return nil
-	}
-}
-
-func (p *pipeline) verifyReplica(t *table, found Checkpoint) {
-	f, l := &t.folded, &t.ledger
-	ours := found.Copy != "" && (found.Copy == f.Copy && found.Sequence == f.CopySequence && l.Through < found.Sequence ||
-		slices.ContainsFunc(f.Sealed, func(b batch) bool { return b.Copy == found.Copy && b.Sequence == found.Sequence }))
-	switch {
-	case found.Same(l.Replica):
-	case ours:
-		p.landed(t, found)
-	default:
-		published := t.published()
-		l.Replica, l.Untrusted = found, found.Exists()
-		switch {
-		case published && found.Exists():
-			p.markStale(t, "its destination table was rolled back or written by something else")
-		case published:
-			p.markStale(t, "its destination table is gone")
-		case f.Copy == "" && found.Exists():
-			f.Stale = "the data directory does not know its destination table"
-		}
-	}
-}
-
-func (p *pipeline) verifyHistory(t *table, found Checkpoint) {
-	known := t.ledger.History
-	t.ledger.History = found
-	switch {
-	case !found.Exists():
-		if t.published() {
-			p.markStale(t, "its history table is missing")
-		}
-	case found.Sequence < known.Sequence || found.Copy == "" && known.Copy != "":
-		p.log.Error("the history table was rolled back or written by something else; it will record a gap", "table", t.name.String())
-		p.logGap(t)
-	}
 }

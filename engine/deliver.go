@@ -184,7 +184,7 @@ func (p *pipeline) badValue(t *table, schema change.Schema) BadValue {
 				"so_far", t.nulledValues.Load())
 			return nil
 		}
-		remedy := `list the column under as_text to carry it as text, or set on_bad_value: "null"`
+		remedy := `list the column under as_text to carry it as text, or set on_bad_value: "null"; or mend the row, then: penstock table resync ` + t.name.String()
 		if t.settings.History || t.keepsRows() {
 			remedy = `set on_bad_value: "null", which alone frees history and kept rows; as_text carries later values as text`
 		}

@@ -48,7 +48,9 @@ func (p *pipeline) flush(ctx context.Context) error {
 		}
 		for _, t := range p.sorted() {
 			if err := p.trouble(t); err != nil && t.flowing() && !t.ignored() {
-				troubles = append(troubles, problem.WithState(t.about(err), t.stateOfData()))
+				trouble := problem.Of(t.about(err))
+				trouble.State, trouble.Usage = t.stateOfData(), false
+				troubles = append(troubles, trouble)
 			}
 		}
 		return true
@@ -85,10 +87,10 @@ func (p *pipeline) settled(t *table, through int64) bool {
 }
 
 // owes reports whether a batch that can be delivered holds a change up to a
-// sequence, or a change of columns.
+// sequence, a change of columns or a gap.
 func (t *table) owes(through int64) bool {
 	for _, b := range t.folded.Sealed {
-		if b.First <= through && (t.replicaTakes(b) || t.historyTakes(b)) {
+		if (b.First <= through || b.Reason == BySchema) && (t.replicaTakes(b) || t.historyTakes(b)) {
 			return true
 		}
 	}
@@ -122,9 +124,11 @@ func (p *pipeline) trouble(t *table) error {
 	}
 }
 
-// ignored says that the table is left out because it cannot be captured, which
-// is no failure of a table that nobody named and that was never copied.
-func (t *table) ignored() bool { return t.unusable != nil && t.ignorable && t.folded.Copy == "" }
+// ignored says that the table is left out because it cannot be captured. That is
+// no failure if nobody named it, and it was never copied or is gone.
+func (t *table) ignored() bool {
+	return t.unusable != nil && t.ignorable && (t.folded.Copy == "" || t.gone)
+}
 
 func (t *table) stateOfData() string {
 	switch {

@@ -214,8 +214,8 @@ func (p *pipeline) adopt(t *table, schema change.Schema) {
 func (p *pipeline) markStale(t *table, reason string) {
 	f := &t.folded
 	if f.Stale == "" {
-		p.log.Warn("the table needs a new copy", "table", t.name.String(), "reason", reason)
 		f.Stale = reason
+		p.logStale(t)
 	}
 	if !t.irreplaceable() {
 		p.discard(f.Open.Rows, f.Open.Log)
@@ -225,6 +225,12 @@ func (p *pipeline) markStale(t *table, reason string) {
 		t.interrupt()
 	}
 	p.recordSoon(t)
+}
+
+func (p *pipeline) logStale(t *table) {
+	if !p.examining && t.folded.Stale != "" && t.folded.Stale != notCopied && (t.active() || !p.surveyed) {
+		p.log.Warn("the table needs a new copy", "table", t.name.String(), "reason", t.folded.Stale)
+	}
 }
 
 // markGap is markStale for a table whose changes stop being captured.

@@ -147,11 +147,12 @@ func (h *historyRows) convert(e event, row change.Row) change.Row {
 		out = out.AppendValue(h.unchanged)
 	}
 	if partial {
-		h.row = out.AppendFilled(row, nil)
+		out = out.AppendFilled(row, nil)
 	} else {
-		h.row = append(out, row...)
+		out = append(out, row...)
 	}
-	return h.projection.apply(h.row)
+	h.row = out
+	return h.projection.apply(out)
 }
 
 // appendHistory delivers a batch's log.

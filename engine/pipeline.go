@@ -72,9 +72,12 @@ type pipeline struct {
 	changed  chan struct{} // closed by notify
 	identity identity
 	tables   map[change.TableName]*table
-	surveyed bool            // the config has been matched to tables
-	session  *session        // nil unless the goroutines run
-	buffer   *storage.Buffer // nil while no run has opened the log
+	// While a start is examined nothing is saved, so a config that is refused
+	// leaves no trace on the tables that it would have stopped or copied.
+	examining bool
+	surveyed  bool            // the config has been matched to tables
+	session   *session        // nil unless the goroutines run
+	buffer    *storage.Buffer // nil while no run has opened the log
 
 	// Invariant: recorded.Offset <= cursor.Offset <= the journal's durable offset.
 	cursor, recorded cursor

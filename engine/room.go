@@ -38,7 +38,7 @@ func (p *pipeline) keepRoom(ctx context.Context) error {
 		}
 		// Even the fastest source takes this long to use up what is left.
 		const fastestBytesPerMillisecond = 1 << 20
-		pause = min(max(time.Duration((limit-used)/fastestBytesPerMillisecond), 20), 2000) * time.Millisecond
+		pause = time.Duration(min(max((limit-used)/fastestBytesPerMillisecond, 20), 2000)) * time.Millisecond
 	}
 	return nil
 }

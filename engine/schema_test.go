@@ -75,6 +75,11 @@ func TestNewTablesAreFound(t *testing.T) {
 		r.sync()
 		r.same("t", "two")
 		require.NoDirExists(r, r.lake("other"))
+
+		r.exec("INSERT INTO two VALUES (3)", "DROP TABLE two")
+		r.sync()
+		r.holds("two", "VALUES (1), (2), (3)")
+		require.Equal(r, engine.Stopped, r.status("two").State)
 	})
 }
 

@@ -35,7 +35,7 @@ func (p *pipeline) selectTables(names []change.TableName) (map[change.TableName]
 		}
 		t := p.table(c.Name)
 		delete(unchosen, c.Name)
-		t.ignorable = !c.Named
+		t.ignorable, t.gone = !c.Named, !known[c.Name]
 		if !t.selected {
 			p.configure(t, c.Table)
 		}
@@ -82,6 +82,7 @@ func (p *pipeline) configure(t *table, settings config.Table) {
 		t.ledger.Destination, t.ledger.Replica, t.ledger.History = destination, Checkpoint{}, Checkpoint{}
 	}
 	t.selected, t.settings = true, settings
+	t.ledger.Resync = t.ledger.Resync || p.identity.Accepting && t.folded.Copy == ""
 	if t.replica == nil {
 		t.replica, t.history = p.sink.Table(destination, p.store), p.sink.Table(historyName(destination), p.store)
 	}

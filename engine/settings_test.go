@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"bytes"
+	"crypto/rand"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -428,9 +429,9 @@ func TestRenamesDoNotExposeProtectedColumns(t *testing.T) {
 }
 
 func TestMisspeltFlattenedNameIsRefused(t *testing.T) {
-	r := newRig(t, people, "tables: [{name: t, flatten: true, hash: [doc__adress__city]}]")
+	r := newRig(t, people, "tables: [{name: t, flatten: true, hash: [doc__addrses__city]}]")
 	r.refuses(`"doc__address__city", which has none`, "correct the rule")
-	r.settings = "tables: [{name: t, flatten: true, hash: [doc__adress__city], compress: [doc__address__city]}]"
+	r.settings = "tables: [{name: t, flatten: true, hash: [doc__addrses__city], compress: [doc__address__city]}]"
 	r.sync()
 }
 
@@ -461,4 +462,49 @@ func TestRemovedHistoryStartsAgain(t *testing.T) {
 	r.settings = "defaults: {history: true}"
 	r.sync()
 	require.Equal(t, []string{"r 1"}, r.history("id"))
+}
+
+func TestRefusedConfigCostsNothing(t *testing.T) {
+	const good = "tables: [{name: t, history: true, hash: [big]}, u]"
+	r := newRig(t, tableT+"CREATE TABLE u (id int PRIMARY KEY)", good)
+	r.sync()
+	r.exec("INSERT INTO t VALUES (1); DELETE FROM t")
+	for slip, mistake := range map[string][2]string{
+		"tt":  {"name: t,", "name: tt,"},
+		"bgi": {"[big]", "[bgi]"},
+		"nn":  {"history:", "trim: [nn], history:"},
+		"zz":  {"history:", "as_text: [zz], alias: other, history:"},
+	} {
+		r.settings = strings.Replace(good, mistake[0], mistake[1], 1)
+		r.refuses(slip, "")
+	}
+	require.Empty(t, r.status("tt").Name)
+	r.settings = good
+	r.sync()
+	require.Equal(t, []string{"c 1", "d 1"}, r.history("id"))
+	require.NotContains(t, r.logs.String(), "needs a new copy")
+}
+
+func TestNewCopyKeepsFlattenedNames(t *testing.T) {
+	r := newRig(t, `CREATE TABLE t (id int PRIMARY KEY, d jsonb); INSERT INTO t VALUES (1, '{"p": 10}'), (2, '{"p": 20}')`, "defaults: {flatten: true}")
+	r.sync()
+	r.exec(`UPDATE t SET d = '{"p": 9.5}' WHERE id = 1`, "UPDATE t SET d = d WHERE id = 2")
+	r.sync()
+	r.exec("ALTER TABLE t ADD z int DEFAULT 0")
+	require.Len(t, engine.Check(t.Context(), r.options()).Copies, 1)
+	r.sync()
+	r.holds("t", "VALUES (1, NULL, 9.5), (2, 20, NULL)", "id", "d__p", "d__p__float64")
+	require.Empty(t, engine.Check(t.Context(), r.options()).Copies)
+}
+
+func TestSecondPipelineTakesATableOverWhenAsked(t *testing.T) {
+	r := newRig(t, filledT, "name: first_"+strings.ToLower(rand.Text()[:8]))
+	r.sync()
+	r.remove("data")
+	r.settings = "name: second_" + strings.ToLower(rand.Text()[:8])
+	r.exec("DELETE FROM t WHERE id = 1")
+	r.refuses("was written by another", "penstock table resync public.t")
+	r.command(engine.Resync, "t")
+	r.sync()
+	r.same("t")
 }

@@ -95,6 +95,16 @@ func withoutFlattened(schema change.Schema) change.Schema {
 	return without(schema, func(c change.Column) bool { return c.Parent != "" })
 }
 
+// flattenedAlike returns old's flattened columns whose documents next flattens
+// under the same name and rules.
+func flattenedAlike(old, next change.Schema) change.Schema {
+	was, is := indexByID(old), indexByID(next)
+	return without(change.Schema{Columns: old.Columns}, func(c change.Column) bool {
+		i, j := was(c.Parent), is(c.Parent)
+		return i < 0 || j < 0 || !next.Columns[j].Holds(old.Columns[i]) || next.Columns[j].Name != old.Columns[i].Name
+	})
+}
+
 // evolve returns the checkpoint of a table that is given rows of the schema,
 // with which it has no conflict. A column that the schema lacks is kept, until
 // it has been gone for as long as the settings say.

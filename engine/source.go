@@ -68,6 +68,8 @@ type Server struct {
 	Stream string
 	// Started says that the stream exists and is Penstock's to replace or drop.
 	Started bool
+	// InUse says who is reading the stream, if anyone is.
+	InUse error
 	// RetainedBytes is the log that the source keeps for the stream.
 	RetainedBytes int64
 }

@@ -3,15 +3,16 @@ package engine
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
-	"penstock/engine/config"
 	"penstock/engine/problem"
 	"penstock/engine/transform"
+	"penstock/storage"
 )
 
 const (
@@ -29,7 +30,7 @@ func (p *pipeline) start(ctx context.Context) error {
 		problems[i] = problem.WithState(err, nothingChanged)
 	}
 	if err := errors.Join(problems...); err != nil {
-		return err
+		return errors.Join(err, p.saveRefusals())
 	}
 	known := p.knownSecrets()
 	use := transform.NewKeyIfMissing
@@ -40,9 +41,9 @@ func (p *pipeline) start(ctx context.Context) error {
 		return problem.WithState(err, nothingChanged)
 	}
 
-	var err error
+	err := p.endExamination()
 	switch {
-	case p.cursor.Position == nil:
+	case err != nil || p.cursor.Position == nil:
 	case server.Identity != p.identity.Source:
 		err = p.abandonStream("the source was replaced")
 	case !server.Started && p.config.Source.Slot == "":
@@ -66,8 +67,7 @@ func (p *pipeline) start(ctx context.Context) error {
 	return problem.WithState(err, nothingLost)
 }
 
-// examine reports all that keeps the pipeline from starting. It changes nothing
-// outside the data directory.
+// examine reports all that keeps the pipeline from starting. It saves nothing.
 func (p *pipeline) examine(ctx context.Context) (Server, []error) {
 	var problems []error
 	report := func(where string, errs ...error) {
@@ -77,6 +77,7 @@ func (p *pipeline) examine(ctx context.Context) (Server, []error) {
 			}
 		}
 	}
+	p.locked(func() { p.examining = true })
 	if err := p.checkName(); err != nil {
 		return Server{}, []error{err}
 	}
@@ -102,7 +103,7 @@ func (p *pipeline) examine(ctx context.Context) (Server, []error) {
 			case !t.active():
 			case t.unusable == nil:
 				active = append(active, t)
-			case t.folded.Copy == "" && !t.ignored():
+			case !t.ignored() && p.configIsAtFault(t):
 				problems = append(problems, t.about(t.unusable))
 				if !errors.Is(t.unusable, t.unreadable) {
 					report("source", t.unreadable)
@@ -126,6 +127,7 @@ func (p *pipeline) examine(ctx context.Context) (Server, []error) {
 	_ = group.Wait()
 	for i, t := range active {
 		if t.folded.Copy == "" && failures[i] != nil {
+			p.locked(func() { t.failure = failures[i] })
 			problems = append(problems, t.about(failures[i]))
 		}
 	}
@@ -133,6 +135,60 @@ func (p *pipeline) examine(ctx context.Context) (Server, []error) {
 		problems = append(problems, err)
 	}
 	return server, problems
+}
+
+// configIsAtFault reports whether an unusable table is the config's doing. One
+// that the source has broken fails by itself, but a slip in the config must not
+// cost a table its changes.
+func (p *pipeline) configIsAtFault(t *table) bool {
+	if t.folded.Copy == "" || t.folded.Shaping.difference(p.shaping(t)) != "" {
+		return true
+	}
+	_, err := p.rules(t.settings).Compile(t.folded.Account.Schema)
+	return err != nil
+}
+
+// endExamination saves what it has found and decided.
+func (p *pipeline) endExamination() (err error) {
+	var finished []storage.Space
+	p.locked(func() {
+		p.examining = false
+		for _, t := range p.sorted() {
+			finished = append(finished, t.takeFinished()...)
+			p.logStale(t)
+		}
+		if err = diskProblem(p.record()); err == nil {
+			err = p.saveLedgers(p.sorted()...)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return diskProblem(p.store.Free(finished...))
+}
+
+// saveRefusals lets `table resync` find the tables that were refused until a
+// person asks for that.
+func (p *pipeline) saveRefusals() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	notes := map[string][]byte{}
+	for _, t := range p.tables {
+		refusal := cmp.Or(t.unusable, t.failure)
+		if !errors.Is(refusal, errExposed) && !errors.Is(refusal, errOtherWriter) {
+			continue
+		}
+		l := newTable(t.name).ledger
+		if t.saved != nil {
+			if err := json.Unmarshal(t.saved, &l); err != nil {
+				return err
+			}
+		}
+		l.Error, l.Exposed, l.Unselected = problem.Line(refusal), t.ledger.Exposed, false
+		notes[ledgerNotes+storedName(t.name)] = encode(l)
+		notes[identityNote] = encode(p.identity)
+	}
+	return diskProblem(p.store.SetNotes(notes))
 }
 
 func (p *pipeline) checkName() error {
@@ -216,62 +272,4 @@ func (p *pipeline) endAccepting() error {
 	}
 	p.identity.Accepting = false
 	return p.saveIdentity()
-}
-
-// secrets holds the fingerprints of the salt and the encryption key.
-type secrets struct {
-	Salt string `json:"salt,omitempty"`
-	Key  string `json:"key,omitempty"`
-}
-
-func (p *pipeline) anyTable(has func(config.Table) bool) bool {
-	return has(p.config.Defaults) || slices.ContainsFunc(p.config.Tables, has)
-}
-
-func encrypts(t config.Table) bool { return len(t.Encrypt) > 0 }
-
-func (p *pipeline) openKeys(ctx context.Context, use transform.KeyUse) error {
-	if !p.anyTable(encrypts) {
-		use = transform.NoKey
-	}
-	keys, err := transform.OpenKeys(ctx, p.config.Hashing, p.config.Encryption, use)
-	if err == nil {
-		p.locked(func() { p.keys = keys })
-	}
-	return err
-}
-
-// secrets gives those that the config's rules use.
-func (p *pipeline) secrets() (s secrets) {
-	if p.anyTable(func(t config.Table) bool { return len(t.Hash) > 0 }) {
-		s.Salt = cmp.Or(p.keys.SaltID(), "none")
-	}
-	s.Key = p.keys.KeyID()
-	return s
-}
-
-// knownSecrets gives those that values have been written under.
-func (p *pipeline) knownSecrets() secrets {
-	known := p.identity.Secrets
-	for _, t := range p.sorted() {
-		found := t.ledger.Replica.Secrets
-		known = secrets{cmp.Or(known.Salt, found.Salt), cmp.Or(known.Key, found.Key)}
-	}
-	return known
-}
-
-func (p *pipeline) checkSecrets() error {
-	known, now := p.knownSecrets(), p.secrets()
-	switch {
-	case p.identity.Accepting:
-		return nil
-	case known.Salt != "" && now.Salt != "" && known.Salt != now.Salt:
-		return problem.New("hashing.salt is not the one that earlier values were hashed with").
-			Remedy("restore the salt; or, to copy every table anew under this one: %s", acceptChange)
-	case known.Key != "" && now.Key != "" && known.Key != now.Key && !p.keys.Retired(known.Key):
-		return problem.New("the encryption key is missing, or is not the one that earlier values were encrypted with").
-			Remedy("restore the key; or, to rotate it, list the earlier one under encryption.old_keys; or, if it is lost: %s", acceptChange)
-	default:
-		return nil
-	}
 }

@@ -184,7 +184,7 @@ func (p *pipeline) saveLedgers(tables ...*table) error {
 			notes[ledgerNotes+storedName(t.name)], changed[t] = text, text
 		}
 	}
-	if len(notes) == 0 {
+	if len(notes) == 0 || p.examining {
 		return nil
 	}
 	if err := p.store.SetNotes(notes); err != nil {

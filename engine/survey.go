@@ -89,7 +89,7 @@ func (p *pipeline) survey(ctx context.Context) (later []func(), err error) {
 		}
 		p.surveyed = true
 		p.hireCouriers()
-		if err = p.saveLedgers(p.sorted()...); err == nil && hiddenChanged {
+		if err = p.saveLedgers(p.sorted()...); err == nil && hiddenChanged && !p.examining {
 			err = p.saveIdentity()
 		}
 	})
@@ -105,7 +105,7 @@ func (p *pipeline) assess(t *table, account SourceTable, collision error) {
 	if collision != nil && !account.Unfit {
 		unusable = collision
 	}
-	t.ignorable = t.ignorable && account.Unfit
+	t.ignorable = t.ignorable && (account.Unfit || t.gone)
 	if unusable != nil && (t.unusable == nil || t.unusable.Error() != unusable.Error()) && (p.surveyed || t.ignorable) {
 		p.log.Warn("the table cannot be captured", "table", t.name.String(), "error", problem.Line(unusable))
 	}

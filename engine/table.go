@@ -32,6 +32,7 @@ type table struct {
 	unreadable error // why it cannot be copied
 	warnings   []string
 	shape      change.Schema // after the column rules
+	gone       bool          // from the source
 	captured   bool          // the source records its changes
 	streamed   bool          // the running stream gives them
 

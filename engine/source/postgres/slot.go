@@ -111,6 +111,10 @@ func (s *source) whenFree(ctx context.Context, try func() error) error {
 	if found == nil || found.Holder == 0 || found.Holder == ours {
 		return fmt.Errorf("%s has not been released yet", s.slotTitle())
 	}
+	return s.inUse(found)
+}
+
+func (s *source) inUse(found *slot) error {
 	return problem.New("%s is in use by server process %d", s.slotTitle(), found.Holder).
 		Remedy("stop the program that reads it, or if that is gone: SELECT pg_terminate_backend(%d);", found.Holder)
 }

@@ -133,6 +133,9 @@ func (s *source) Inspect(ctx context.Context) (engine.Server, error) {
 	slot, err := s.readSlot(ctx)
 	if slot != nil && slot.Here {
 		server.Started, server.RetainedBytes = s.ownSlot, slot.RetainedBytes
+		if slot.Holder != 0 {
+			server.InUse = s.inUse(slot)
+		}
 	}
 	return server, err
 }
