@@ -1,15 +1,16 @@
 package storage
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
 	"slices"
 	"strconv"
+	"sync"
 	"unsafe"
 
-	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -110,13 +111,40 @@ func (s *Store) writeTable(layout sstable.WriterOptions, write func(*sstable.Wri
 	layout.TableFormat = sstable.TableFormatPebblev6
 	layout.Compression = sstable.NoCompression
 	layout.DisableValueBlocks = true
-	w := sstable.NewWriter(objstorageprovider.NewFileWritable(file), layout)
+	w := sstable.NewWriter(newTableFile(file), layout)
 	if err := errors.Join(write(w), w.Close()); err != nil {
 		s.removeScratch(path)
 		return "", err
 	}
 	return path, nil
 }
+
+// A tableFile is written in large pieces, which cost the kernel far less than
+// the single blocks that Pebble's own would write.
+type tableFile struct {
+	file   vfs.File
+	buffer *bufio.Writer
+}
+
+var tableBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 512<<10) }}
+
+func newTableFile(file vfs.File) tableFile {
+	buffer := tableBuffers.Get().(*bufio.Writer)
+	buffer.Reset(file)
+	return tableFile{file, buffer}
+}
+
+func (f tableFile) Write(p []byte) error {
+	_, err := f.buffer.Write(p)
+	return err
+}
+
+func (f tableFile) Finish() error {
+	defer tableBuffers.Put(f.buffer)
+	return errors.Join(f.buffer.Flush(), f.file.Sync(), f.file.Close())
+}
+
+func (f tableFile) Abort() { _ = f.file.Close() }
 
 // removeScratch tidies up. What it misses goes when the store is next opened.
 func (s *Store) removeScratch(paths ...string) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -89,6 +90,10 @@ func (l *loader) delete(key []byte) error {
 }
 
 func (l *loader) add(it item) error {
+	if len(l.run.items) == 1<<10 { // it is a large load, which growing step by step would copy often
+		times := loaderRunBytes / l.run.bytes()
+		l.run.arena, l.run.items = slices.Grow(l.run.arena, times*len(l.run.arena)), slices.Grow(l.run.items, times*len(l.run.items))
+	}
 	if l.run.items = append(l.run.items, it); l.run.bytes() < loaderRunBytes {
 		return nil
 	}
@@ -138,10 +143,11 @@ func (l *loader) discard() {
 
 // A finder looks up keys in a space, as it was at the first look-up.
 type finder struct {
-	store  *Store
-	space  Space
-	iter   *pebble.Iterator
-	sought []byte // the last key sought, with its prefix
+	store    *Store
+	space    Space
+	iter     *pebble.Iterator
+	sought   []byte // the last key sought, with its prefix
+	seeksDue int
 }
 
 func (f *finder) open() (err error) {
@@ -174,15 +180,38 @@ func (f *finder) seek(key []byte) (value []byte, found bool, err error) {
 	// The iterator stands on the first entry at or after the last key sought,
 	// so it need not move for a key between the two.
 	rising := f.sought != nil && bytes.Compare(f.sought[spacePrefixBytes:], key) <= 0
-	if !rising || (f.iter.Valid() && bytes.Compare(f.iter.Key()[spacePrefixBytes:], key) < 0) {
+	if !rising || f.before(key) {
 		f.sought = append(f.space.appendPrefix(f.sought[:0]), key...)
-		f.iter.SeekGE(f.sought)
+		if !rising || !f.walkTo(key) {
+			f.iter.SeekGE(f.sought)
+		}
 	}
 	if !f.iter.Valid() || !bytes.Equal(f.iter.Key()[spacePrefixBytes:], key) {
 		return nil, false, f.iter.Error()
 	}
 	value, err = f.iter.ValueAndErr()
 	return value, err == nil, err
+}
+
+func (f *finder) before(key []byte) bool {
+	return f.iter.Valid() && bytes.Compare(f.iter.Key()[spacePrefixBytes:], key) < 0
+}
+
+// walkTo steps to a key that is near, which costs less than seeking it. After
+// a key that was not, it leaves the next few to be sought.
+func (f *finder) walkTo(key []byte) (arrived bool) {
+	const maxSteps, seeksAfterMiss = 24, 16
+	if f.seeksDue > 0 {
+		f.seeksDue--
+		return false
+	}
+	for range maxSteps {
+		if f.iter.Next(); !f.before(key) {
+			return true
+		}
+	}
+	f.seeksDue = seeksAfterMiss
+	return false
 }
 
 // close lets the next look-up see later writes.

@@ -3,7 +3,7 @@
 //
 // The first byte of a key says what it is:
 //
-//	'v'                "penstock-store", the format's version (2 bytes), and
+//	'f'                "penstock-store", the format's version (2 bytes), and
 //	                   how often the store was opened (4 bytes)
 //	'n' name           a note: state that stands alone, written by itself
 //	'i' name           a row index: its space (8 bytes), then its label
@@ -14,6 +14,8 @@
 // Numbers are big-endian. Spaces and records are only ever written as whole
 // sstables, by ingestion, and spaces are freed by excision. So rows pass
 // through neither Pebble's log nor its memtable, and freeing one is immediate.
+// The other tags sort before theirs, or each flushed memtable would span them
+// and draw them into its compaction.
 package storage
 
 import (
@@ -37,7 +39,7 @@ const (
 	magic         = "penstock-store"
 	formatVersion = 1
 
-	versionTag = "v"
+	versionTag = "f"
 	noteTag    = "n"
 	indexTag   = "i"
 	recordTag  = "r"

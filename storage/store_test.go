@@ -40,7 +40,7 @@ func TestNewerStoreIsRefused(t *testing.T) {
 	files := vfs.NewMem()
 	s, err := Open(files, "store", Options{})
 	require.NoError(t, err)
-	require.NoError(t, s.db.Set([]byte("v"), []byte("penstock-store\x00\x02\x00\x00\x00\x01"), pebble.Sync))
+	require.NoError(t, s.db.Set([]byte(versionTag), []byte("penstock-store\x00\x02\x00\x00\x00\x01"), pebble.Sync))
 	require.NoError(t, s.Close())
 	_, err = Open(files, "store", Options{})
 	require.ErrorContains(t, err, "format version 2")

@@ -81,7 +81,7 @@ func (l localFiles) Create(path string) (io.WriteCloser, error) {
 	if err != nil {
 		return nil, explain(err)
 	}
-	return localFile{bufio.NewWriterSize(file, 32<<10), file}, nil
+	return localFile{bufio.NewWriterSize(file, 256<<10), file}, nil
 }
 
 // makeDir is os.MkdirAll, made durable.
