@@ -81,6 +81,9 @@ func (p *pipeline) reportTables(report *Report, server Server, running bool) {
 		if t.ignored() {
 			report.Warnings = append(report.Warnings, fmt.Sprintf("%s is left out: %s", t.name, problem.Line(t.unusable)))
 		}
+		if t.active() && t.unusable != nil && !t.ignored() && !p.configIsAtFault(t) {
+			report.Problems = append(report.Problems, t.about(t.unusable))
+		}
 		if t.unusable != nil || !t.active() {
 			continue
 		}

@@ -35,7 +35,7 @@ func (p *pipeline) selectTables(names []change.TableName) (map[change.TableName]
 		}
 		t := p.table(c.Name)
 		delete(unchosen, c.Name)
-		t.ignorable, t.gone = !c.Named, !known[c.Name]
+		t.named, t.gone = c.Named, !known[c.Name]
 		if !t.selected {
 			p.configure(t, c.Table)
 		}

@@ -126,7 +126,7 @@ func (p *pipeline) examine(ctx context.Context) (Server, []error) {
 	}
 	_ = group.Wait()
 	for i, t := range active {
-		if t.folded.Copy == "" && failures[i] != nil {
+		if failures[i] != nil && t.folded.Copy == "" && p.isAskedFor(t) {
 			p.locked(func() { t.failure = failures[i] })
 			problems = append(problems, t.about(failures[i]))
 		}
@@ -141,12 +141,19 @@ func (p *pipeline) examine(ctx context.Context) (Server, []error) {
 // that the source has broken fails by itself, but a slip in the config must not
 // cost a table its changes.
 func (p *pipeline) configIsAtFault(t *table) bool {
-	if t.folded.Copy == "" || t.folded.Shaping.difference(p.shaping(t)) != "" {
+	if t.folded.Copy == "" {
+		return p.isAskedFor(t)
+	}
+	if t.folded.Shaping.difference(p.shaping(t)) != "" {
 		return true
 	}
 	_, err := p.rules(t.settings).Compile(t.folded.Account.Schema)
 	return err != nil
 }
+
+// isAskedFor tells a new table that someone has just chosen from one that has
+// turned up under the pattern of a working pipeline, which must go on.
+func (p *pipeline) isAskedFor(t *table) bool { return t.named || p.cursor.Position == nil }
 
 // endExamination saves what it has found and decided.
 func (p *pipeline) endExamination() (err error) {

@@ -210,3 +210,13 @@ func TestLockedTableKeepsNoOtherFromBeingCopied(t *testing.T) {
 	r.sync()
 	r.same("t", "u")
 }
+
+func TestNewTableThatCannotBeCopiedFailsAlone(t *testing.T) {
+	r := newRig(t, filledT, "defaults: {trim: [big]}")
+	r.sync()
+	r.exec("CREATE TABLE u (id int PRIMARY KEY)", "UPDATE t SET n = 1")
+	require.Len(t, engine.Check(t.Context(), r.options()).Problems, 1)
+	r.refuses("public.u", "")
+	r.same("t")
+	require.Equal(t, engine.Failed, r.status("u").State)
+}

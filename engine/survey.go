@@ -105,8 +105,8 @@ func (p *pipeline) assess(t *table, account SourceTable, collision error) {
 	if collision != nil && !account.Unfit {
 		unusable = collision
 	}
-	t.ignorable = t.ignorable && (account.Unfit || t.gone)
-	if unusable != nil && (t.unusable == nil || t.unusable.Error() != unusable.Error()) && (p.surveyed || t.ignorable) {
+	t.ignorable = !t.named && (account.Unfit || t.gone)
+	if unusable != nil && (t.unusable == nil || t.unusable.Error() != unusable.Error()) && (p.surveyed || t.ignorable || !p.configIsAtFault(t)) {
 		p.log.Warn("the table cannot be captured", "table", t.name.String(), "error", problem.Line(unusable))
 	}
 	if !slices.Equal(t.warnings, account.Warnings) {

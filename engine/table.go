@@ -28,7 +28,8 @@ type table struct {
 	selected   bool
 	settings   config.Table
 	unusable   error // why it cannot be captured
-	ignorable  bool  // nobody asked for it by name, so being unusable is no failure
+	named      bool  // in the config, not just matched by a pattern
+	ignorable  bool  // a pattern may pass it over
 	unreadable error // why it cannot be copied
 	warnings   []string
 	shape      change.Schema // after the column rules
