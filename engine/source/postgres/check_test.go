@@ -21,7 +21,7 @@ func TestOrdinaryUserIsToldEachGrant(t *testing.T) {
 	r := rigOn(t, db, config.Source{URL: strings.Replace(db.URL, "postgres@", user+"@", 1)}, "t")
 	mend := func(err error, fact, remedy string) {
 		t.Helper()
-		sql, _, _ := strings.Cut(requireProblem(t, err, fact, remedy), "  or ")
+		sql, _, _ := strings.Cut(requireProblem(t, err, fact, remedy), "  or")
 		r.exec(sql)
 	}
 	_, err := r.Inspect(t.Context())

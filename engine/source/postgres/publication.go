@@ -97,7 +97,7 @@ func (s *source) checkPublishable(c *catalog, t *table, selection engine.Selecti
 			return nil
 		}
 		return problem.New("only the owner of %s may publish it, and user %s is not", t.name(), c.user).
-			Remedy("GRANT %s TO %s;  which gives all the owner's rights; or have a DBA create a publication, and name it in source.publication", t.Owner, c.user)
+			Remedy("GRANT %s TO %s;  or, since that gives all the owner's rights, have a DBA create a publication, and name it in source.publication", t.Owner, c.user)
 	}
 	p, exists := c.publications[name]
 	alter := "ALTER PUBLICATION " + client.Identifier(name)
