@@ -104,15 +104,12 @@ func (t *table) historyTakes(b batch) bool {
 // may not have taken it, so the next step is to look.
 func (p *pipeline) conclude(t *table, err error) {
 	if err != nil {
-		longest := 30 * time.Second
-		if problem.Is(err) {
-			longest = 10 * time.Minute
-		}
 		t.failures++
-		t.failure, t.verified, t.retryAt = err, false, time.Now().Add(backoff(t.failures, longest))
+		pause := backoff(t.failures, 30*time.Second)
 		if problem.Is(err) {
-			t.retryAt = t.retryAt.Add(5 * time.Second)
+			pause = 5*time.Second + backoff(t.failures, 10*time.Minute)
 		}
+		t.failure, t.verified, t.retryAt = err, false, time.Now().Add(pause)
 		if !p.once {
 			p.log.Error("the table failed; it will be tried again", "table", t.name.String(), "error", problem.Line(err))
 		}

@@ -60,7 +60,7 @@ func (p *pipeline) flush(ctx context.Context) error {
 
 // about makes an error name the table, once.
 func (t *table) about(err error) error {
-	if err == nil || slices.Contains(strings.Fields(err.Error()), t.name.String()) {
+	if slices.Contains(strings.Fields(err.Error()), t.name.String()) {
 		return err
 	}
 	return fmt.Errorf("table %s: %w", t.name, err)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"penstock/engine/problem"
@@ -82,7 +81,7 @@ func (p *pipeline) historySchema(history, rows change.Schema) (change.Schema, *h
 	columns, claimed := slices.Clone(rows.Columns), map[int]bool{}
 	for i := range columns {
 		c := &columns[i]
-		if strings.HasPrefix(c.ID, "@") { // a system column, which the event's stand in for
+		if isSystemColumn(*c) { // the event's own stand in for it
 			c.ID = ""
 			continue
 		}
