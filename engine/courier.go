@@ -30,10 +30,11 @@ type step func(context.Context) error
 func (p *pipeline) keepDelivering(s *session, t *table) {
 	for s.writing.Err() == nil {
 		p.mu.Lock()
+		asked := time.Now() // before nextStep looks, so that no retry falls between the two
 		next, lifetime, retryAt := p.nextStep(t), s.writing, t.retryAt
 		if next == nil {
 			p.mu.Unlock()
-			if !retryAt.After(time.Now()) {
+			if !retryAt.After(asked) {
 				retryAt = time.Time{}
 			}
 			t.wakeup.wait(lifetime, retryAt)
