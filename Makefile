@@ -29,10 +29,11 @@ test-all:
 	PENSTOCK_TEST_POSTGRES="$(CURDIR)/.tools/postgres-14/bin" $(GOTEST) ./engine/source/postgres/...
 	PENSTOCK_TEST_POSTGRES="$(CURDIR)/.tools/postgres-18/bin" $(GOTEST) ./engine/source/postgres/... ./engine
 
+# The linter's cache names files by path, so checkouts must not share one.
 lint:
 	@.ci/setup golangci-lint
 	go vet -tags=all ./...
-	.tools/golangci-lint/bin/golangci-lint run
+	GOLANGCI_LINT_CACHE="$(CURDIR)/.tools/lint-cache" .tools/golangci-lint/bin/golangci-lint run
 
 bench:
 	@.ci/setup postgres
